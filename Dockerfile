@@ -11,7 +11,7 @@ COPY make/assemble_image.py ./
 RUN uv pip install --quiet --compile-bytecode -r pyproject.toml && python assemble_image.py /opt/mcpfleet
 COPY README.md ./
 COPY operator operator
-RUN uv pip install --quiet --compile-bytecode --no-deps . && cp operator/mcpfleet/bridge/shim.sh /opt/mcpfleet/shim/
+RUN uv pip install --quiet --compile-bytecode --no-deps . && cp operator/mcpfleet/apps/bridge/shim.sh /opt/mcpfleet/shim/
 
 FROM ${BASE}
 # The root filesystem is read-only, so whatever is not compiled now is compiled at every start.

@@ -17,7 +17,7 @@ from bench.measure import Report, cpu_seconds, percentile, rss_mb
 from bench.upstream import STDIO
 from mcpfleet.api.spec import Health
 from mcpfleet.controller.status import HEARTBEAT_SECONDS
-from mcpfleet.fleet.supervisor import INTERVAL
+from mcpfleet.fleet.supervisor.supervisor import INTERVAL
 from tests.support.servers import sample_server
 
 USUAL, LARGE = 1000, 10_000

@@ -10,9 +10,9 @@ from pathlib import Path
 import aiohttp
 
 from bench.upstream import MODERN, start_upstream
-from mcpfleet.cli.run import allow_many_sockets
+from mcpfleet.apps.cli.run import allow_many_sockets
 from mcpfleet.kube.client import Kube
-from mcpfleet.kube.follow import Follower
+from mcpfleet.kube.informer import Follower
 from mcpfleet.kube.kinds import MCP_SERVICE, NAMESPACE
 from tests.controller.fixtures import running
 from tests.support.cluster import Cluster

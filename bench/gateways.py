@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.load import Target
 from bench.measure import pin
 from bench.upstream import STDIO
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.support.operators import Operator
 from tests.support.servers import HttpServer
 from tests.support.tools import ROOT, nginx, node, npm_packages

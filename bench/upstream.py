@@ -21,7 +21,7 @@ LINE = 'A line of a long result, with "quotes" to escape and an accent: café.\n
 
 def start_upstream(folder):
     """The server as a process, to enter. Its servers are at f"{upstream.url}/NAME"."""
-    from mcpfleet.devcluster.child import free_port
+    from mcpfleet.apps.dev.child import free_port
     from tests.support.servers import HttpServer
 
     port = free_port()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import rattler
 
-SHIM_MOUNT = Path("/.mcpfleet")  # As in mcpfleet.workloads.pod.
+SHIM_MOUNT = Path("/.mcpfleet")  # As in mcpfleet.controller.workloads.pod.
 
 
 async def install(spec: str, prefix: Path) -> None:

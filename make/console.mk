@@ -1,5 +1,5 @@
 # The console's libraries are committed, so that installing needs no Node. This refreshes them.
-CONSOLE_VENDOR := $(CURDIR)/operator/mcpfleet/console/static/vendor
+CONSOLE_VENDOR := $(CURDIR)/operator/mcpfleet/apps/console/static/vendor
 CONSOLE_PACKAGES := preact@11.3.0 htm@3.1.1 uplot@1.6.32 @picocss/pico@2.1.1 lucide-static@1.94.0 \
 	@fontsource-variable/inter@6.0.3 @fontsource-variable/jetbrains-mono@5.3.1
 CONSOLE_ICONS := boxes check circle-check circle-dashed circle-minus circle-pause circle-x copy git-branch info \

@@ -1,3 +1,3 @@
-from mcpfleet.cli import main
+from mcpfleet.apps.cli import main
 
 main()

@@ -11,8 +11,8 @@ from threading import Thread
 
 import psutil
 
-from mcpfleet.devcluster.cache import cache_dir
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.cache import cache_dir
+from mcpfleet.apps.dev.child import free_port
 from tests.support.waiting import eventually, gone
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\r")

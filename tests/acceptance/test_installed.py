@@ -10,8 +10,8 @@ import zipfile
 
 import pytest
 
-from mcpfleet.cli import COMMANDS
-from mcpfleet.devcluster.binaries import KUBERNETES, PROGRAMS, control_plane_programs
+from mcpfleet.apps.cli import COMMANDS
+from mcpfleet.apps.dev.binaries import KUBERNETES, PROGRAMS, control_plane_programs
 from tests.acceptance.dev import Dev, user_env
 from tests.support.envtest import serve_releases
 from tests.support.operators import MCPFLEET
@@ -38,7 +38,7 @@ def test_from_a_wheel_with_manifests(tmp_path, sample):
     assert files <= set(zipfile.ZipFile(wheel).namelist())
 
     mcpfleet = install(wheel, tmp_path / "venv")
-    every_command = "import mcpfleet.cli as c; [c.main.get_command(None, name) for name in c.COMMANDS]"
+    every_command = "import mcpfleet.apps.cli as c; [c.main.get_command(None, name) for name in c.COMMANDS]"
     subprocess.run([mcpfleet.with_name("python"), "-P", "-c", every_command], check=True)
     assert b"Commands" in subprocess.check_output([mcpfleet.with_name("kubectl-mcp"), "--help"])
 

@@ -9,10 +9,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from mcpfleet.access import reviews
-from mcpfleet.access.kubernetes import KubernetesAccess
+from mcpfleet.auth.callers import reviews
+from mcpfleet.auth.callers.kubernetes import KubernetesAccess
 from mcpfleet.gateway.ports import Refused
-from mcpfleet.kube import answers
+from mcpfleet.kube import refreshing_cache
 from mcpfleet.kube.client import Kube
 from mcpfleet.observability.metrics import ACCESS_REVIEWS
 from tests.controller.cable import Cable
@@ -163,8 +163,8 @@ async def test_while_the_api_server_is_down_only_known_callers_go_on(cluster, na
             access = access_through(kube, ttl=0.1)
             assert await allowed(access, known, namespace) is None
             cable.flowing.clear()
-            monkeypatch.setattr(answers, "_ASK_SECONDS", 0.1)
-            monkeypatch.setattr(answers, "_STAND_IN_SECONDS", 0.1)
+            monkeypatch.setattr(refreshing_cache, "_ASK_SECONDS", 0.1)
+            monkeypatch.setattr(refreshing_cache, "_STAND_IN_SECONDS", 0.1)
             await asyncio.sleep(0.1)
             assert await allowed(access, known, namespace) is None
             assert await status_of(allowed(access, known, "elsewhere")) == 503
@@ -181,7 +181,7 @@ async def test_while_the_api_server_is_down_only_known_callers_go_on(cluster, na
                 with suppress(Refused):
                     return await allowed(access, unknown, namespace) is None
 
-            monkeypatch.setattr(answers, "OUTAGE_GRACE", 0.1)
+            monkeypatch.setattr(refreshing_cache, "OUTAGE_GRACE", 0.1)
             await eventually_async(shut_out)
             monkeypatch.undo()
             cable.flowing.set()

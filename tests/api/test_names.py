@@ -10,8 +10,8 @@ from mcpfleet.api.expand import escape, expand, referenced
 from mcpfleet.api.names import DNS_LABEL, ORIGINAL_NAME, service_name, to_label
 from mcpfleet.api.spec import Timeouts
 from mcpfleet.api.tools import tool_digest
-from mcpfleet.fleet.naming import listed_names
-from tests.lifecycle.seeded import seeded
+from mcpfleet.fleet.catalogue.naming import listed_names
+from tests.health.seeded import seeded
 
 VARIABLES = {"A": "1", "B": "$(A)", "": "empty"}
 TEMPLATES = st.lists(st.sampled_from(["$", "(", ")", "$(", "A", "B", "C", " "]), max_size=14).map("".join)

@@ -5,8 +5,8 @@ import socket
 import pytest
 from click.testing import CliRunner
 
-from mcpfleet.cli import run
-from mcpfleet.cli.run import run_command
+from mcpfleet.apps.cli import run
+from mcpfleet.apps.cli.run import run_command
 
 
 @pytest.fixture

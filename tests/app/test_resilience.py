@@ -7,7 +7,7 @@ import signal
 import psutil
 
 from bench.upstream import STDIO
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.controller.looking import events, from_secret, listed, version, wait_for_probes
 from tests.controller.witness import Witness
 from tests.support.operators import http

@@ -8,15 +8,15 @@ from contextlib import asynccontextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
-from mcpfleet import bridge
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.devcluster.child import Child, answers_ok, free_port
+from mcpfleet.apps import bridge
+from mcpfleet.apps.dev.child import Child, answers_ok, free_port
+from mcpfleet.controller.workloads.workload import token_digest
 from mcpfleet.fleet.desired import Desired
-from mcpfleet.fleet.fleet import Fleet
-from mcpfleet.fleet.seats import own_process
-from mcpfleet.upstream.addresses import AddressPolicy
+from mcpfleet.fleet.registry import Fleet
+from mcpfleet.fleet.session_pool import own_process
+from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.upstream.targets import HttpTarget
-from mcpfleet.workloads.workload import token_digest
 from tests.support.operators import MCPFLEET
 from tests.support.programs import Program
 from tests.support.waiting import eventually_async

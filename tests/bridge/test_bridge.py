@@ -86,7 +86,7 @@ async def test_a_pod_turning_ready_costs_no_caller_its_process(pod):
 
 
 async def test_a_pod_turning_ready_cuts_the_backoff_short(tmp_path, monkeypatch):
-    monkeypatch.setattr("mcpfleet.lifecycle.health.backoff", lambda *_: 3600)
+    monkeypatch.setattr("mcpfleet.health.tracker.backoff", lambda *_: 3600)
     pod = Pod(tmp_path, PLAIN)
     async with replica(pod) as service:
         assert service.health.reason == "ConnectionRefused"

@@ -3,9 +3,9 @@
 import pytest
 
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.bridge import processes as module
+from mcpfleet.apps.bridge import processes as module
 from mcpfleet.gateway.ports import Refused
-from mcpfleet.upstream.process import Process
+from mcpfleet.upstream.transports.process import Process
 from tests.bridge.pod import PLAIN
 from tests.support.waiting import eventually_async
 

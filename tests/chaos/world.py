@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx2
 import psutil
 
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.chaos.evidence import CALL_TIMEOUT, SECRET_PREFIX
 from tests.support.programs import Program
 from tests.support.waiting import eventually

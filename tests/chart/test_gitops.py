@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from mcpfleet.api.names import State
-from mcpfleet.devcluster.child import free_port
-from mcpfleet.lifecycle.machine import CONDITIONS
+from mcpfleet.apps.dev.child import free_port
+from mcpfleet.health.machine import CONDITIONS
 from tests.chart.helm import helm
 from tests.support.tools import ROOT, debian_program
 from tests.support.waiting import eventually

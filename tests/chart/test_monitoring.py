@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.chart.helm import MONITORING, only, render
 from tests.support.operators import http
 from tests.support.programs import Program

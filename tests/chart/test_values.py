@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from mcpfleet import __version__
-from mcpfleet.cli.run import run_command
+from mcpfleet.apps.cli.run import run_command
 from tests.chart.helm import CHART, MONITORING, helm, only, render
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.support.servers import HttpServer
 
 

@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from mcpfleet import MCPStore
+from mcpfleet.apps.dev.child import free_port
 from mcpfleet.chat.conversation import Chat, Reasoning, Text, ToolCall
 from mcpfleet.chat.model import ChatError
-from mcpfleet.devcluster.child import free_port
 from mcpfleet.sdk.client import Client
 from tests.chat.pieces import assert_paired, call, piece, results, say
 from tests.support.waiting import eventually_async

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.support.servers import HttpServer
 from tests.support.tools import CONFORMANCE, ROOT, node, npm_packages
 

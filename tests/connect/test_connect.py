@@ -9,7 +9,7 @@ import pytest
 from fastmcp import Client
 from fastmcp.client.transports import StdioTransport
 
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.gateway.conftest import desk_server
 from tests.support.operators import MCPFLEET
 from tests.support.servers import PROTOCOL_VERSIONS, HttpServer

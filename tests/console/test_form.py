@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcpfleet.api.expand import expand
-from mcpfleet.console.form import Row, apply_form, to_form
-from mcpfleet.console.views import manager
+from mcpfleet.apps.console.form import Row, apply_form, to_form
+from mcpfleet.apps.console.views import manager
 
 TEXT = st.text(' \n\r$()[]",ab', max_size=8)
 

@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from mcpfleet.console.routes import routes
+from mcpfleet.apps.console.routes import routes
 from tests.support.operators import http
 from tests.support.waiting import eventually
 

@@ -7,7 +7,7 @@ import re
 import yaml
 from playwright.sync_api import expect
 
-from mcpfleet.oauth.login_secret import StoredLogin, empty_secret, with_login
+from mcpfleet.auth.oauth.login_secret import StoredLogin, empty_secret, with_login
 from tests.console.steps import MARKUP, field, fill, follow, press, result, rows, state
 from tests.support.servers import SAMPLE_TOOLS, time_stdio
 from tests.support.waiting import eventually

@@ -5,8 +5,8 @@ import pytest
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.inputs import Inputs
 from mcpfleet.controller.resource import Unusable
-from mcpfleet.controller.turns import Turns
 from mcpfleet.kube.kinds import CONFIG_MAP, SECRET
+from mcpfleet.runtime.fair_queue import Turns
 from tests.controller.looking import from_secret
 
 

@@ -5,10 +5,10 @@ import pytest
 from bench.upstream import STDIO
 from mcpfleet.api.names import SUSPENDED
 from mcpfleet.api.spec import McpServiceSpec
+from mcpfleet.apps.dev.child import free_port
 from mcpfleet.controller.inputs import Inputs
 from mcpfleet.controller.local import local_process
 from mcpfleet.controller.resource import Unusable
-from mcpfleet.devcluster.child import free_port
 from tests.support.cluster import QUICK_PROBES
 from tests.support.waiting import descendants, eventually
 

@@ -5,10 +5,10 @@ import itertools
 import pytest
 
 from mcpfleet.api.names import ALLOW_NAMESPACES
-from mcpfleet.controller.owners import Owners
+from mcpfleet.controller.address_index import Owners
 from mcpfleet.kube.client import Kube
-from mcpfleet.upstream.addresses import AddressPolicy
-from mcpfleet.upstream.errors import NotTaken
+from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.protocol.errors import NotTaken
 from tests.controller.fixtures import running
 from tests.controller.looking import served
 from tests.support.waiting import eventually_async

@@ -5,12 +5,13 @@ import time
 
 import pytest
 
-from mcpfleet.controller import election, replicas
-from mcpfleet.controller.election import Election
-from mcpfleet.controller.leases import Installation, holder_of
+from mcpfleet.controller import replicas
 from mcpfleet.controller.replicas import LeaseReplicas, replica_id, shared_key
+from mcpfleet.kube import leader_election
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.kinds import LEASE
+from mcpfleet.kube.leader_election import Election
+from mcpfleet.kube.leases import Installation, holder_of
 from tests.controller.cable import Cable
 from tests.controller.fixtures import running
 from tests.support.waiting import eventually_async
@@ -25,7 +26,7 @@ def home(namespace):
 def short_terms(monkeypatch):
     times = {"LEASE_SECONDS": 3, "LEAD_SECONDS": 2, "_RENEW_SECONDS": 0.2, "_POLL_SECONDS": 0.1}
     for name, seconds in times.items():
-        monkeypatch.setattr(election, name, seconds)
+        monkeypatch.setattr(leader_election, name, seconds)
 
 
 def candidate(kube, home, port):
@@ -69,7 +70,7 @@ async def test_one_of_many_leads_and_a_deleted_lease_makes_no_second_leader(kube
 
 @pytest.mark.parametrize("resigns", [True, False], ids=["resigned", "restarted on its address"])
 async def test_nobody_waits_for_a_leader_known_to_be_gone(kube, home, monkeypatch, resigns):
-    monkeypatch.setattr(election, "LEASE_SECONDS", 3600)
+    monkeypatch.setattr(leader_election, "LEASE_SECONDS", 3600)
     first, second = candidate(kube, home, 1), candidate(kube, home, 2 if resigns else 1)
     async with running(first):
         await eventually_async(lambda: first.leading)

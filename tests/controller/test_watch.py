@@ -3,10 +3,10 @@
 import asyncio
 
 from mcpfleet.api.names import GROUP, PLURAL
-from mcpfleet.app.probes import Probes
-from mcpfleet.app.settings import Address
+from mcpfleet.apps.dev.child import free_port
+from mcpfleet.apps.operator.probes import Probes
+from mcpfleet.apps.operator.settings import Address
 from mcpfleet.controller import watch
-from mcpfleet.devcluster.child import free_port
 from mcpfleet.kube.client import Kube
 from tests.controller.fixtures import running
 from tests.support.cluster import RBAC

@@ -8,15 +8,15 @@ from dataclasses import replace
 
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller import status
-from mcpfleet.controller.election import Election
 from mcpfleet.controller.events import Events
-from mcpfleet.controller.leases import Installation
 from mcpfleet.controller.summary import Summary
 from mcpfleet.fleet.desired import Blocked, Desired
-from mcpfleet.fleet.fleet import Fleet
+from mcpfleet.fleet.registry import Fleet
 from mcpfleet.kube.client import Kube
+from mcpfleet.kube.leader_election import Election
+from mcpfleet.kube.leases import Installation
+from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.observability.metrics import EVENTS, STATUS_WRITES
-from mcpfleet.upstream.addresses import AddressPolicy
 from tests.controller.fixtures import running
 from tests.controller.looking import events
 from tests.support.waiting import eventually_async

@@ -5,8 +5,8 @@ import platform
 
 import pytest
 
-from mcpfleet.devcluster.binaries import KUBERNETES, PROGRAMS, control_plane_programs
-from mcpfleet.devcluster.errors import DevError
+from mcpfleet.apps.dev.binaries import KUBERNETES, PROGRAMS, control_plane_programs
+from mcpfleet.apps.dev.errors import DevError
 from tests.support.envtest import serve_releases
 
 FIRST = f"v{KUBERNETES}.0"

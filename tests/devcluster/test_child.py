@@ -4,14 +4,14 @@ import sys
 import psutil
 import pytest
 
-from mcpfleet.devcluster.child import Child
-from mcpfleet.devcluster.errors import DevError
+from mcpfleet.apps.dev.child import Child
+from mcpfleet.apps.dev.errors import DevError
 from tests.support.waiting import eventually, gone
 
 
 def test_a_child_and_its_children_go_when_their_starter_is_killed(tmp_path):
     program = (
-        "import pathlib, sys; from mcpfleet.devcluster.child import Child;"
+        "import pathlib, sys; from mcpfleet.apps.dev.child import Child;"
         "child = Child(['sh', '-c', 'sleep 600 & wait'], pathlib.Path('sh.log')); sys.stdin.read()"
     )
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, stdin=subprocess.PIPE) as starter:

@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from mcpfleet.devcluster.errors import DevError
-from mcpfleet.devcluster.files import read_files
+from mcpfleet.apps.dev.errors import DevError
+from mcpfleet.apps.dev.files import read_files
 
 MANIFEST = """\
 apiVersion: mcpfleet.dev/v1alpha1

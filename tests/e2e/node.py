@@ -11,10 +11,10 @@ from pathlib import Path
 
 import trustme
 
-from mcpfleet.devcluster.binaries import KUBERNETES, control_plane_programs
-from mcpfleet.devcluster.cache import conda_programs
-from mcpfleet.devcluster.child import Child
-from mcpfleet.devcluster.control_plane import ControlPlane
+from mcpfleet.apps.dev.binaries import KUBERNETES, control_plane_programs
+from mcpfleet.apps.dev.cache import conda_programs
+from mcpfleet.apps.dev.child import Child
+from mcpfleet.apps.dev.control_plane import ControlPlane
 from tests.e2e.sandbox import NODE
 from tests.support import tools
 from tests.support.waiting import eventually

@@ -9,8 +9,8 @@ import time
 import psutil
 import uvloop
 
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.upstream.errors import RpcError
+from mcpfleet.protocol.errors import RpcError
+from mcpfleet.runtime.failure import Failure
 from tests.fleet.rig import Rig, call, until
 
 HEADROOM = 384 << 20

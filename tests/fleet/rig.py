@@ -11,12 +11,12 @@ import pytest
 
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.fleet.desired import Desired
-from mcpfleet.fleet.fleet import Fleet
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.upstream.addresses import AddressPolicy
+from mcpfleet.fleet.registry import Fleet
+from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import Entry
-from mcpfleet.upstream.process import Process
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget
+from mcpfleet.upstream.transports.process import Process
 from tests.support.waiting import eventually_async
 
 QUICK = {"health": {"interval": "100ms", "timeout": "20s"}, "reconnect": {"maxDelay": "100ms"}}

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from mcpfleet.api.tools import tool_digest
-from mcpfleet.fleet.naming import listed_names
+from mcpfleet.fleet.catalogue.naming import listed_names
 from mcpfleet.upstream.entries import PROMPTS, RESOURCES
 from tests.fleet.odd_server import hang, http, refuse, tool
 from tests.fleet.rig import NO_PROBES, QUICK, STEADY, checks_pass, reaches, said, until

@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from mcpfleet.upstream.errors import RpcError
+from mcpfleet.protocol.errors import RpcError
 from tests.fleet.odd_server import LEGACY, MODERN, Gate, hang, http, once, refuse, reply, text
 from tests.fleet.rig import (
     IMPATIENT,

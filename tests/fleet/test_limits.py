@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from mcpfleet.upstream import budget
+from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
+from mcpfleet.runtime import budget
 from mcpfleet.upstream.catalogue import MAX_ENTRIES, MAX_PAGES
-from mcpfleet.upstream.messages import MAX_MESSAGE_BYTES
 from tests.fleet.odd_server import EVENTS, event, hang, open_stream, tool
 from tests.fleet.rig import call, odd_stdio, reaches, said, until
 

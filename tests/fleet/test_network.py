@@ -6,9 +6,9 @@ import ssl
 import pytest
 import trustme
 
-from mcpfleet.upstream import http_client
-from mcpfleet.upstream.addresses import AddressPolicy, AddressRule
-from mcpfleet.upstream.targets import TlsMaterial
+from mcpfleet.net import http_client
+from mcpfleet.net.addresses import AddressPolicy, AddressRule
+from mcpfleet.net.tls import TlsMaterial
 from tests.fleet.odd_server import http
 from tests.fleet.rig import QUICK, Names, reaches, said
 

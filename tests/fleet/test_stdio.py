@@ -9,8 +9,8 @@ import signal
 import psutil
 import pytest
 
+from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 from mcpfleet.upstream import connection
-from mcpfleet.upstream.messages import MAX_MESSAGE_BYTES
 from tests.fleet.rig import NO_PROBES, STEADY, call, failure_of, odd_stdio, reaches, said, until
 
 KEY = "sk-live-0123456789"

@@ -1,7 +1,7 @@
 import asyncio
 from collections import Counter
 
-from mcpfleet.fleet.surroundings import Turnstile
+from mcpfleet.fleet.runtime import Turnstile
 
 
 async def test_a_crowd_passes_a_few_per_turn_of_the_loop():

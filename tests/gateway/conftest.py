@@ -4,7 +4,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.gateway.callers import Caller
 from tests.support.operators import Operator
 from tests.support.servers import HttpServer

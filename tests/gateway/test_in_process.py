@@ -9,11 +9,12 @@ import aiohttp
 import pytest
 
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from mcpfleet.fleet.desired import Blocked, Desired
-from mcpfleet.gateway import peers, ports
-from mcpfleet.gateway.questions import Questions
-from mcpfleet.gateway.server import Gateway
+from mcpfleet.gateway import ports
+from mcpfleet.gateway.http.server import Gateway
+from mcpfleet.gateway.peers import forwarding
+from mcpfleet.gateway.pipeline.suspended import Questions
 from tests.bridge.pod import Pod
 from tests.fleet.rig import NO_PROBES, Rig, reaches, until
 from tests.gateway.callers import Caller, facts, messages_of, methods
@@ -151,7 +152,7 @@ async def test_a_copy_of_a_forwarded_call_is_not_run(start, desks, tmp_path, mon
 
     monkeypatch.setattr(aiohttp.ClientSession, "request", overhear)
     await caller.reply("tools/call", ASK | {"requestState": state}, via=second)
-    [(args, options)] = [each for each in overheard if each[0][1].endswith(peers.PATH)]
+    [(args, options)] = [each for each in overheard if each[0][1].endswith(forwarding.PATH)]
     async with send(caller.http, *args, **options) as response:
         assert response.status == 409
     assert (await caller.ledger("desk")).count("ask None") == 2

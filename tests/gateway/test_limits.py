@@ -10,13 +10,13 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from mcpfleet.devcluster.child import free_port
-from mcpfleet.gateway import listener
-from mcpfleet.gateway.bodies import MAX_HELD_BYTES, MAX_REQUEST_BYTES
-from mcpfleet.gateway.endpoint import MAX_SUBSCRIPTIONS
-from mcpfleet.gateway.streams import STREAMS_PER_CALLER
-from mcpfleet.upstream.http_pool import Pool
-from mcpfleet.upstream.messages import MAX_MESSAGE_BYTES
+from mcpfleet.apps.dev.child import free_port
+from mcpfleet.gateway.http.bodies import MAX_HELD_BYTES, MAX_REQUEST_BYTES
+from mcpfleet.gateway.mcp.endpoint import MAX_SUBSCRIPTIONS
+from mcpfleet.gateway.mcp.streams import STREAMS_PER_CALLER
+from mcpfleet.net import http_server
+from mcpfleet.net.http_pool import Pool
+from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 from tests.gateway.callers import PREFIX, facts
 from tests.support.waiting import eventually_async
 
@@ -217,7 +217,7 @@ async def test_a_reply_that_is_too_costly_to_redact_is_withheld(serve, namespace
 
 
 async def test_connections_are_limited_by_address_and_must_show_a_token(monkeypatch):
-    monkeypatch.setattr(listener, "CONNECTIONS_PER_ADDRESS", 1)
+    monkeypatch.setattr(http_server, "CONNECTIONS_PER_ADDRESS", 1)
 
     async def admit(request):
         server.admit(request.protocol)
@@ -228,15 +228,15 @@ async def test_connections_are_limited_by_address_and_must_show_a_token(monkeypa
         writer.write(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
         return b"200 OK" in await reader.readuntil(b"\r\n\r\n")
 
-    server, port = listener.Listener(admit), free_port()
+    server, port = http_server.Listener(admit), free_port()
     await server.open("127.0.0.1", port, None)
     first = await asyncio.open_connection("127.0.0.1", port)
     assert await is_served(first)
     one_too_many, _ = await asyncio.open_connection("127.0.0.1", port)
     assert await one_too_many.read() == b""
 
-    monkeypatch.setattr(listener, "CONNECTIONS_PER_ADDRESS", 10)
-    monkeypatch.setattr(listener, "ADMISSION_SECONDS", 0.05)
+    monkeypatch.setattr(http_server, "CONNECTIONS_PER_ADDRESS", 10)
+    monkeypatch.setattr(http_server, "ADMISSION_SECONDS", 0.05)
     silent, _ = await asyncio.open_connection("127.0.0.1", port)
     assert await silent.read() == b""
     assert await is_served(first)

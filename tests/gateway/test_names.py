@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcpfleet.api.names import DNS_LABEL
-from mcpfleet.fleet.naming import listed_names
+from mcpfleet.fleet.catalogue.naming import listed_names
 
 
 async def test_each_spelling_reaches_the_named_service_and_not_its_neighbour(serve, connect):

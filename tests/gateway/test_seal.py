@@ -3,7 +3,7 @@ import time
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcpfleet.gateway.questions import QuestionId, RequestState
+from mcpfleet.gateway.pipeline.suspended import QuestionId, RequestState
 from mcpfleet.gateway.seal import Seal
 
 SEAL = Seal(bytes(32))

@@ -7,7 +7,7 @@ import pytest
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import ConfigError, KubeError, NoConfig
-from mcpfleet.kube.follow import Follower
+from mcpfleet.kube.informer import Follower
 from mcpfleet.kube.login import load_login
 from tests.support.waiting import eventually_async
 

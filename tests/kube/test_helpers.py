@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcpfleet.kube import answers, decoding
-from mcpfleet.kube.answers import Answers
+from mcpfleet.kube import decoding, refreshing_cache
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.pacing import Pacer
+from mcpfleet.kube.refreshing_cache import Answers
+from mcpfleet.runtime.rate_limiter import Pacer
 
 TRICKY_TEXT = st.text('{}[]"\\a')
 JSON = st.recursive(
@@ -68,6 +68,6 @@ async def test_an_old_answer_stands_in_only_for_a_while(monkeypatch):
 
     assert await after_expiry(503) == "old"
     assert await after_expiry(403) == "old"
-    monkeypatch.setattr(answers, "OUTAGE_GRACE", 0)
+    monkeypatch.setattr(refreshing_cache, "OUTAGE_GRACE", 0)
     with pytest.raises(KubeError):
         await after_expiry(503)

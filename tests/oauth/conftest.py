@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.support.operators import http
 from tests.support.programs import Program
 from tests.support.servers import HttpServer

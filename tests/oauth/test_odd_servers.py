@@ -11,10 +11,11 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from mcpfleet.api.auth import Auth
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.oauth.keyring import Keyring
-from mcpfleet.upstream.addresses import AddressPolicy, AddressRule
-from mcpfleet.upstream.targets import HttpTarget, TlsMaterial
+from mcpfleet.auth.oauth.keyring import Keyring
+from mcpfleet.net.addresses import AddressPolicy, AddressRule
+from mcpfleet.net.tls import TlsMaterial
+from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.targets import HttpTarget
 
 RESOURCE_DOCUMENT = "/.well-known/oauth-protected-resource/mcp"
 ISSUER_DOCUMENT = "/.well-known/openid-configuration"

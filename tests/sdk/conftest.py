@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 from mcpfleet import MCPStore
 from mcpfleet.api.names import STORE_NAMESPACE, to_label
-from mcpfleet.cli import main
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.cli import main
+from mcpfleet.apps.dev.child import free_port
 from tests.sdk.scripted import ScriptedServers
 from tests.support.cluster import Namespace
 from tests.support.servers import HttpServer

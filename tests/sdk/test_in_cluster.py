@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from mcpfleet.devcluster.binaries import control_plane_programs
+from mcpfleet.apps.dev.binaries import control_plane_programs
 from tests.support.tools import ROOT, debian_program
 
 UNSHARE = ["unshare", "--user", "--map-root-user", "--net", "--mount"]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mcpfleet.api.info import package_name
 from mcpfleet.api.redact import redacted
-from mcpfleet.cli.output import Table, plain, reveal
+from mcpfleet.apps.cli.output import Table, plain, reveal
 
 KEY = "Zx81LmQ0pXw7Rt5Ya9"
 

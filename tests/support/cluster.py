@@ -8,8 +8,8 @@ import subprocess
 import httpx2
 
 from mcpfleet.api.names import API_VERSION, AUDIENCE, GROUP, KIND, PLURAL
-from mcpfleet.devcluster.binaries import control_plane_programs
-from mcpfleet.devcluster.control_plane import ControlPlane
+from mcpfleet.apps.dev.binaries import control_plane_programs
+from mcpfleet.apps.dev.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
 RBAC = "rbac.authorization.k8s.io/v1"

@@ -6,7 +6,7 @@ import sys
 import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.support.programs import Program
 
 MCPFLEET = [sys.executable, "-m", "mcpfleet"]

@@ -4,7 +4,7 @@ import secrets
 import signal
 import socket
 
-from mcpfleet.devcluster.child import Child
+from mcpfleet.apps.dev.child import Child
 
 
 class Program:

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
 from tests.support.programs import Program
 from tests.support.tools import EVERYTHING, node, node_env, npm_packages
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from mcpfleet.devcluster.binaries import control_plane_programs
-from mcpfleet.devcluster.cache import cache_dir, conda_programs, installed, locked
-from mcpfleet.devcluster.errors import DevError
+from mcpfleet.apps.dev.binaries import control_plane_programs
+from mcpfleet.apps.dev.cache import cache_dir, conda_programs, installed, locked
+from mcpfleet.apps.dev.errors import DevError
 
 ROOT = Path(__file__).parents[2]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.upstream.addresses import AddressPolicy, AddressRule
+from mcpfleet.net.addresses import AddressPolicy, AddressRule
+from mcpfleet.runtime.failure import Failure
 from tests.fleet.rig import Names
 
 PUBLIC = "93.184.216.34"

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mcp_types import Prompt, Resource, ResourceTemplate, Tool
 
-from mcpfleet.upstream import messages
+from mcpfleet.protocol import messages
+from mcpfleet.protocol.errors import RpcError, excerpt
+from mcpfleet.protocol.event_stream import EventStream
+from mcpfleet.protocol.lines import Lines, Overlong
 from mcpfleet.upstream.entries import KINDS, Unusable
-from mcpfleet.upstream.errors import RpcError, excerpt
-from mcpfleet.upstream.event_stream import EventStream
 from mcpfleet.upstream.handshake import Greeting
-from mcpfleet.upstream.lines import Lines, Overlong
-from tests.lifecycle.seeded import seeded
+from tests.health.seeded import seeded
 
 NEWLINES = [b"\n", b"\r", b"\r\n"]
 SSE = [

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from mcpfleet.upstream import http_pool
+from mcpfleet.net import http_pool
 from tests.support.waiting import eventually_async
 
 

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.workloads.diagnosis import diagnose
-from mcpfleet.workloads.pod import Build, pod_template
-from mcpfleet.workloads.workload import Settings, Workload, template_references
+from mcpfleet.controller.workloads.diagnosis import diagnose
+from mcpfleet.controller.workloads.pod import Build, pod_template
+from mcpfleet.controller.workloads.workload import Settings, Workload, template_references
+from mcpfleet.runtime.failure import Failure
 
 WORKLOAD = Workload("a", "s", "uid", McpServiceSpec(command="npx"))
 NOW, TIME, LONG_AGO = 1_800_000_000, "2027-01-15T08:00:00Z", "2027-01-01T00:00:00Z"

@@ -7,15 +7,15 @@ from dataclasses import replace
 import pytest
 
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.devcluster.child import free_port
+from mcpfleet.apps.dev.child import free_port
+from mcpfleet.controller.workloads.manager import Workloads
+from mcpfleet.controller.workloads.manifests import KINDS
+from mcpfleet.controller.workloads.workload import Settings, Workload
 from mcpfleet.fleet.desired import Blocked
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
-from mcpfleet.upstream.addresses import AddressPolicy
+from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.upstream.targets import HttpTarget
-from mcpfleet.workloads.manager import Workloads
-from mcpfleet.workloads.manifests import KINDS
-from mcpfleet.workloads.workload import Settings, Workload
 from tests.support.waiting import eventually_async
 from tests.workloads.images import Registry
 

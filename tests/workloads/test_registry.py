@@ -5,10 +5,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from mcpfleet.devcluster.child import free_port
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.upstream.addresses import AddressPolicy
-from mcpfleet.workloads.registry import Reference, read_config
+from mcpfleet.apps.dev.child import free_port
+from mcpfleet.controller.workloads.registry import Reference, read_config
+from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.runtime.failure import Failure
 from tests.workloads.images import Registry
 
 LOCAL = AddressPolicy(local=True)

@@ -8,8 +8,8 @@ import aiohttp
 from pydantic import BaseModel, ValidationError
 
 from mcpfleet.chat.reply import Choice
+from mcpfleet.protocol.event_stream import EventStream
 from mcpfleet.sdk.errors import McpFleetError
-from mcpfleet.upstream.event_stream import EventStream
 
 OPENAI_URL = "https://api.openai.com/v1"
 TIMEOUT = aiohttp.ClientTimeout(connect=30, sock_read=600)

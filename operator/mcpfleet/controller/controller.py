@@ -5,24 +5,24 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from mcpfleet.controller.election import Election
+from mcpfleet.auth.oauth.keyring import Keyring
+from mcpfleet.controller.address_index import Owners
 from mcpfleet.controller.events import Events
 from mcpfleet.controller.local import LocalServers
-from mcpfleet.controller.owners import Owners
 from mcpfleet.controller.reconciler import Reconciler
 from mcpfleet.controller.resolver import Lends, Resolver
 from mcpfleet.controller.sources import LoginSecrets, Sources
 from mcpfleet.controller.status import StatusWriter
 from mcpfleet.controller.watch import ServiceWatch
+from mcpfleet.controller.workloads.manager import Workloads
 from mcpfleet.fleet.desired import Key
-from mcpfleet.fleet.fleet import Fleet
+from mcpfleet.fleet.registry import Fleet
 from mcpfleet.kube.client import Kube
-from mcpfleet.kube.follow import Follower
-from mcpfleet.lifecycle.deadline import within
-from mcpfleet.oauth.keyring import Keyring
+from mcpfleet.kube.informer import Follower
+from mcpfleet.kube.leader_election import Election
+from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.observability.metrics import LEADER, WATCH_AGE
-from mcpfleet.upstream.addresses import AddressPolicy
-from mcpfleet.workloads.manager import Workloads
+from mcpfleet.runtime.deadline import within
 
 MakeRunner = Callable[[Callable[[Key], None]], Workloads | LocalServers]
 """Builds what runs a `command` or `image`, given whom to tell when one of those changes."""

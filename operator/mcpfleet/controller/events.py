@@ -11,8 +11,8 @@ from mcpfleet.fleet.desired import Key
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import EVENT, MCP_SERVICE, Object
-from mcpfleet.kube.pacing import Pacer
 from mcpfleet.observability.metrics import EVENTS
+from mcpfleet.runtime.rate_limiter import Pacer
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.resource import Unusable
 from mcpfleet.controller.sources import Reference
 from mcpfleet.kube.kinds import CONFIG_MAP, SECRET, Kind, Object
-from mcpfleet.upstream.targets import TlsMaterial
+from mcpfleet.net.tls import TlsMaterial
 
 MAX_EXPANDED = 4 * 2**20
 """Characters in all of one service's variables and expansions, which can otherwise double at each step."""

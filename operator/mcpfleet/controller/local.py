@@ -12,9 +12,9 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.inputs import Inputs
 from mcpfleet.controller.resource import Unusable
 from mcpfleet.fleet.desired import Blocked, Key
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.upstream.process import Process
+from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import Child, HttpTarget
+from mcpfleet.upstream.transports.process import Process
 
 _ENGINE_VARIABLES = ("DOCKER_", "CONTAINER_", "CONTAINERS_", "XDG_", "DBUS_SESSION_BUS_ADDRESS")
 _STARTING = Blocked("Starting", "Waiting for the server to listen on its port.", accepted=True)

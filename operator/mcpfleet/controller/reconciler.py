@@ -11,7 +11,7 @@ from mcpfleet.controller.resolver import Resolver, unresolved
 from mcpfleet.controller.resource import Revision, read_spec, read_status
 from mcpfleet.controller.status import StatusWriter
 from mcpfleet.fleet.desired import Blocked, Desired, Key
-from mcpfleet.fleet.fleet import Fleet
+from mcpfleet.fleet.registry import Fleet
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import Object
 

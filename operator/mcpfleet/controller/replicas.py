@@ -10,13 +10,13 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import NoReturn
 
-from mcpfleet.controller.leases import Installation, holder_of
 from mcpfleet.gateway.ports import Refused
-from mcpfleet.kube.answers import promptly
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.follow import Follower, Key
+from mcpfleet.kube.informer import Follower, Key
 from mcpfleet.kube.kinds import LEASE, SECRET, Object, key_of
+from mcpfleet.kube.leases import Installation, holder_of
+from mcpfleet.kube.refreshing_cache import promptly
 
 log = logging.getLogger(__name__)
 

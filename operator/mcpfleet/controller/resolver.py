@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from mcpfleet.api.spec import McpServiceSpec
+from mcpfleet.auth.oauth.keyring import Keyring
 from mcpfleet.controller.inputs import Inputs, references
 from mcpfleet.controller.local import LocalServers, local_process
 from mcpfleet.controller.resource import Revision, Unusable
 from mcpfleet.controller.sources import Sources
+from mcpfleet.controller.workloads.manager import Workloads
+from mcpfleet.controller.workloads.workload import Workload, template_references
 from mcpfleet.fleet.desired import Blocked, Borrowed, Desired, Key
 from mcpfleet.kube.kinds import SECRET, Object
-from mcpfleet.oauth.keyring import Keyring
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget, Target
-from mcpfleet.workloads.manager import Workloads
-from mcpfleet.workloads.workload import Workload, template_references
 
 Lends = Callable[[Key, str], Awaitable[tuple[bool | None, float]]]
 """Whether a service's owner lends it to a namespace (None if unknown), and for how many seconds."""

@@ -9,7 +9,7 @@ from functools import partial
 from mcpfleet.fleet.desired import Key
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.follow import Follower
+from mcpfleet.kube.informer import Follower
 from mcpfleet.kube.kinds import CONFIG_MAP, SECRET, Kind, Object
 
 Reference = tuple[Kind, str]

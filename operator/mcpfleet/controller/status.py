@@ -8,19 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from mcpfleet.controller.election import Election
 from mcpfleet.controller.events import Events
 from mcpfleet.controller.summary import Summary
-from mcpfleet.controller.turns import Turns
 from mcpfleet.fleet.desired import Blocked, Key
-from mcpfleet.fleet.fleet import Fleet
+from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import MCP_SERVICE, Object
-from mcpfleet.kube.pacing import Pacer
-from mcpfleet.lifecycle.deadline import within
+from mcpfleet.kube.leader_election import Election
 from mcpfleet.observability.metrics import STATUS_WRITES
+from mcpfleet.runtime.deadline import within
+from mcpfleet.runtime.fair_queue import Turns
+from mcpfleet.runtime.rate_limiter import Pacer
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from mcpfleet.kube.client import MAX_EVENT_BYTES, Kube, refusal
 from mcpfleet.kube.decoding import decode, pruned
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import MCP_SERVICE, Object, key_of
-from mcpfleet.lifecycle.deadline import within
+from mcpfleet.runtime.deadline import within
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from mcpfleet.api import names
 from mcpfleet.fleet.desired import Blocked, Borrowed, Desired
-from mcpfleet.fleet.seats import own_process
+from mcpfleet.fleet.session_pool import own_process
 
 
 def on_loan(borrower: Desired, owner: Desired | None) -> Desired:

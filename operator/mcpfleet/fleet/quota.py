@@ -5,8 +5,8 @@ from time import monotonic
 from cachetools import LRUCache
 
 from mcpfleet.api.spec import CallerLimits, Limits
-from mcpfleet.lifecycle.bucket import Bucket
-from mcpfleet.upstream.errors import Throttled
+from mcpfleet.protocol.errors import Throttled
+from mcpfleet.runtime.token_bucket import Bucket
 
 IN_FLIGHT_PER_SERVICE = 512
 IN_FLIGHT_PER_CALLER = 256

@@ -13,7 +13,7 @@ from urllib.parse import quote, quote_plus
 from yarl import URL
 
 from mcpfleet.fleet.desired import Desired
-from mcpfleet.lifecycle.failure import Failure
+from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import HttpTarget
 
 MASK = "[redacted]"

@@ -9,24 +9,24 @@ import msgspec
 
 from mcpfleet.api.spec import McpServiceSpec, Session
 from mcpfleet.api.status import McpServiceStatus
-from mcpfleet.fleet import borrowing, report
+from mcpfleet.fleet import borrowing, status
+from mcpfleet.fleet.catalogue.index import Index
+from mcpfleet.fleet.catalogue.listing import Listing
+from mcpfleet.fleet.catalogue.view import ToolView, declared_tools, view_of
 from mcpfleet.fleet.desired import Blocked, Borrowed, Desired
-from mcpfleet.fleet.diagnosis import Step, diagnose
-from mcpfleet.fleet.index import Index
-from mcpfleet.fleet.listing import Listing
 from mcpfleet.fleet.quota import Quota
 from mcpfleet.fleet.redaction import Redactor
-from mcpfleet.fleet.seats import Seats
+from mcpfleet.fleet.session_pool import Seats
 from mcpfleet.fleet.stats import CallStats
-from mcpfleet.fleet.supervisor import Supervisor
-from mcpfleet.fleet.view import ToolView, declared_tools, view_of
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.lifecycle.health import Health
+from mcpfleet.fleet.supervisor.diagnosis import Step, diagnose
+from mcpfleet.fleet.supervisor.supervisor import Supervisor
+from mcpfleet.health.tracker import Health
+from mcpfleet.protocol.messages import Fields, Params, encode
+from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import KINDS, PROMPTS, TOOLS, Entry
-from mcpfleet.upstream.messages import Fields, Params, encode
 
 if TYPE_CHECKING:
-    from mcpfleet.fleet.fleet import Fleet
+    from mcpfleet.fleet.registry import Fleet
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class Service:
         return self.supervisor.redactor.text(greeting.instructions)
 
     def status(self) -> McpServiceStatus:
-        return report.status_of(self)
+        return status.status_of(self)
 
     async def check(self) -> list[Step]:
         return [

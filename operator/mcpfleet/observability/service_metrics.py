@@ -9,7 +9,7 @@ from functools import partial
 from itertools import accumulate
 
 from mcpfleet.api.names import State, short_hash
-from mcpfleet.fleet.fleet import Fleet
+from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.fleet.stats import BUCKETS
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from mcpfleet.api.info import Json
 from mcpfleet.sdk.proxies import ToolProxy
 from mcpfleet.sdk.store_view import View
-from mcpfleet.sdk.twins import blocking, on_loop
+from mcpfleet.sdk.sync_wrappers import blocking, on_loop
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool

@@ -13,7 +13,7 @@ from mcpfleet.sdk.client import WAIT_SECONDS
 from mcpfleet.sdk.proxies import Arguments, DeclaredTools, ServiceProxy, ToolProxy
 from mcpfleet.sdk.results import CheckResult, ToolInfo, ToolResult
 from mcpfleet.sdk.store_view import View
-from mcpfleet.sdk.twins import blocking, on_loop
+from mcpfleet.sdk.sync_wrappers import blocking, on_loop
 
 
 class Context:

@@ -19,13 +19,13 @@ from mcpfleet.api.info import Json
 from mcpfleet.api.names import mcp_path
 from mcpfleet.kube.client import in_words
 from mcpfleet.kube.errors import KubeError
+from mcpfleet.protocol.errors import HEADER_MISMATCH
+from mcpfleet.protocol.event_stream import EventStream
+from mcpfleet.protocol.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, VERSION_KEY
 from mcpfleet.sdk import errors
 from mcpfleet.sdk.cluster import Cluster
 from mcpfleet.sdk.discovery import NotServedYet, find_gateway, proxy_path
 from mcpfleet.sdk.tokens import Tokens
-from mcpfleet.upstream.errors import HEADER_MISMATCH
-from mcpfleet.upstream.event_stream import EventStream
-from mcpfleet.upstream.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, VERSION_KEY
 
 PROTOCOL = "2026-07-28"
 _META = {

@@ -9,7 +9,7 @@ from mcpfleet.sdk import errors
 from mcpfleet.sdk.client import WAIT_SECONDS
 from mcpfleet.sdk.results import CheckResult, ToolInfo, ToolResult
 from mcpfleet.sdk.store_view import View
-from mcpfleet.sdk.twins import blocking, on_loop
+from mcpfleet.sdk.sync_wrappers import blocking, on_loop
 from mcpfleet.sdk.views import Located, Shared
 
 Arguments = Mapping[str, Any] | None

@@ -6,7 +6,7 @@ import weakref
 from contextlib import ExitStack
 from typing import Any, Self
 
-from mcpfleet.sdk import twins
+from mcpfleet.sdk import sync_wrappers
 from mcpfleet.sdk.client import Client
 from mcpfleet.sdk.context import Context
 from mcpfleet.sdk.embedded import embedded_cluster
@@ -73,8 +73,8 @@ class MCPStore:
 
 def _close(clients: dict[int, Client], cleanup: ExitStack, creator: int) -> None:
     if client := clients.get(os.getpid()):
-        closed = twins.submit(client.close())
-        if not twins.on_own_thread():  # The garbage collector may call this anywhere.
+        closed = sync_wrappers.submit(client.close())
+        if not sync_wrappers.on_own_thread():  # The garbage collector may call this anywhere.
             closed.result(10)
     if os.getpid() == creator:
         cleanup.close()

@@ -10,7 +10,7 @@ from typing import Any
 
 from mcpfleet.api.info import ServiceInfo
 from mcpfleet.api.names import STORE_AGENT, to_label
-from mcpfleet.fleet.naming import listed_names
+from mcpfleet.fleet.catalogue.naming import listed_names
 from mcpfleet.sdk import errors
 from mcpfleet.sdk.results import ToolInfo, ToolResult
 from mcpfleet.sdk.views import AgentView, Located, Shared

@@ -9,11 +9,11 @@ from urllib.parse import urlencode
 
 from mcpfleet.api.info import Json
 from mcpfleet.api.names import to_label
-from mcpfleet.lifecycle.backoff import backoff
+from mcpfleet.protocol.errors import HEADER_MISMATCH
+from mcpfleet.runtime.backoff import backoff
 from mcpfleet.sdk import errors
 from mcpfleet.sdk.gateway import Gateway
 from mcpfleet.sdk.results import ToolInfo, ToolResult
-from mcpfleet.upstream.errors import HEADER_MISMATCH
 
 T = TypeVar("T")
 

@@ -8,12 +8,12 @@ from time import thread_time
 from msgspec import Raw
 
 from mcpfleet.api.spec import Timeouts
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.upstream.budget import CATALOGUES, Shelf
+from mcpfleet.protocol.errors import METHOD_NOT_FOUND, NotTaken, RpcError, Throttled, WrongEndpoint, excerpt
+from mcpfleet.protocol.messages import MAX_VALUES, Fields, Params, crowded, value
+from mcpfleet.runtime.budget import CATALOGUES, Shelf
+from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import KINDS, TOOLS, Entry, Kind, Unusable
-from mcpfleet.upstream.errors import METHOD_NOT_FOUND, NotTaken, RpcError, Throttled, WrongEndpoint, excerpt
-from mcpfleet.upstream.messages import MAX_VALUES, Fields, Params, crowded, value
-from mcpfleet.upstream.wire import Wire
+from mcpfleet.upstream.transports.base import Wire
 
 MAX_ENTRIES = 20_000
 MAX_BYTES = 16 << 20

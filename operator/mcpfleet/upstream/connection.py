@@ -8,21 +8,21 @@ from typing import Protocol
 
 from mcpfleet.api.names import Transport
 from mcpfleet.api.spec import Timeouts
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.upstream import messages
-from mcpfleet.upstream.addresses import AddressPolicy
-from mcpfleet.upstream.budget import Budget
-from mcpfleet.upstream.errors import RpcError, WrongEndpoint, excerpt
+from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.protocol import messages
+from mcpfleet.protocol.errors import RpcError, WrongEndpoint, excerpt
+from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Params
+from mcpfleet.runtime.budget import Budget
+from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.handshake import Greeting, shake_hands
-from mcpfleet.upstream.http_endpoint import HttpEndpoint
-from mcpfleet.upstream.http_sse import HttpSse
-from mcpfleet.upstream.messages import LOG_LEVELS, Fields, Params
-from mcpfleet.upstream.notices import Notices
+from mcpfleet.upstream.notifications import Notices
 from mcpfleet.upstream.probing import Prober
-from mcpfleet.upstream.stdio import Stdio
-from mcpfleet.upstream.streamable_http import StreamableHttp
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget, Target
-from mcpfleet.upstream.wire import Listener, Wire
+from mcpfleet.upstream.transports.base import Listener, Wire
+from mcpfleet.upstream.transports.http_endpoint import HttpEndpoint
+from mcpfleet.upstream.transports.http_sse import HttpSse
+from mcpfleet.upstream.transports.stdio import Stdio
+from mcpfleet.upstream.transports.streamable_http import StreamableHttp
 
 _DISCOVER_PATIENCE = 3.0
 

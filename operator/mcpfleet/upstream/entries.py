@@ -13,8 +13,8 @@ from mcp.shared.inbound import (
     x_mcp_header_map,
 )
 
-from mcpfleet.upstream.errors import excerpt
-from mcpfleet.upstream.messages import encode
+from mcpfleet.protocol.errors import excerpt
+from mcpfleet.protocol.messages import encode
 
 MAX_KEY_LENGTH = 4096
 MAX_ENTRY_BYTES = 1 << 20

@@ -21,11 +21,11 @@ from mcp_types.version import (
     MODERN_PROTOCOL_VERSIONS,
 )
 
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.upstream import messages
-from mcpfleet.upstream.errors import METHOD_NOT_FOUND, RpcError, WrongEndpoint, excerpt
-from mcpfleet.upstream.messages import Fields, value
-from mcpfleet.upstream.wire import Wire
+from mcpfleet.protocol import messages
+from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError, WrongEndpoint, excerpt
+from mcpfleet.protocol.messages import Fields, value
+from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.transports.base import Wire
 
 # Declared to old-era servers for every caller. A question that its caller cannot take is refused then.
 _CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}

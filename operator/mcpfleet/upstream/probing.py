@@ -4,11 +4,11 @@ import asyncio
 from time import monotonic
 
 from mcpfleet.api.names import Transport
-from mcpfleet.lifecycle.failure import Failure
-from mcpfleet.upstream.errors import METHOD_NOT_FOUND, RpcError, SessionLost, Throttled, WrongEndpoint
+from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError, SessionLost, Throttled, WrongEndpoint
+from mcpfleet.protocol.messages import encode
+from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.handshake import Greeting
-from mcpfleet.upstream.messages import encode
-from mcpfleet.upstream.wire import Wire
+from mcpfleet.upstream.transports.base import Wire
 
 _DISCOVER = "server/discover"
 _FALLBACKS = ("resources/templates/list", "tools/list")

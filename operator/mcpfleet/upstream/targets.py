@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from mcpfleet.api.names import Transport
+from mcpfleet.net.tls import TlsMaterial
 
 PROCESS_HEADER = "Mcpfleet-Process"
 """Asks a bridge for the process of this key, in place of its shared one."""
@@ -22,13 +23,6 @@ class Credentials(Protocol):
 
     def secrets(self) -> tuple[str, ...]:
         """Tokens handed out lately, to keep them out of messages."""
-
-
-@dataclass(frozen=True)
-class TlsMaterial:
-    ca: str | None = None
-    certificate: str | None = None
-    key: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The programs: the operator, the bridge, the commands, the console and the development cluster."""

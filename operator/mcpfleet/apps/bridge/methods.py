@@ -1,0 +1,108 @@
+"""The MCP methods that a bridge answers differently, since its only caller is the operator.
+
+The operator judges the catalogue and the health, so here both come straight from the process.
+"""
+
+import secrets
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+from cachetools import LRUCache
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from mcpfleet.fleet.registry import Fleet
+from mcpfleet.fleet.service import Service
+from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.mcp.endpoint import Answer, Endpoint
+from mcpfleet.gateway.pipeline.call import TIMEOUT_HEADER
+from mcpfleet.gateway.pipeline.routing import PARAMS, Route
+from mcpfleet.protocol import messages, revisions
+from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError
+from mcpfleet.protocol.messages import Params
+from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.connection import Connection
+from mcpfleet.upstream.entries import KINDS
+
+_PROBE_SECONDS = 300
+_COOKIE = "mcpfleet-run"
+"""Names the process that a connection of the operator has met, so that a quick restart hides no crash."""
+_RESTARTED = Failure("ProcessExited", "The server was restarted. See the logs of its Pod.")
+
+
+class BridgedMethods:
+    def __init__(self, endpoint: Endpoint, fleet: Fleet) -> None:
+        self._endpoint = endpoint
+        self._runs: WeakKeyDictionary[Service, str] = WeakKeyDictionary()
+        self._ends: LRUCache[str, Failure] = LRUCache(64)
+        endpoint.new_era |= {"server/discover": self._discover, **dict.fromkeys(PARAMS, self._relay)}
+        endpoint.new_era |= {kind.method: self._list for kind in KINDS}
+        endpoint.relay.on_failure = _pass_on
+        fleet.on_change(self._on_change)
+
+    def _on_change(self, service: Service) -> None:
+        if service.health.ready:
+            return
+        if run := self._runs.pop(service, None):
+            self._ends[run] = Failure(service.health.reason, service.health.message)
+        for stream in self._endpoint.streams.of(service.namespace):
+            if stream.inbound.only == service.name:
+                stream.end()  # That makes the operator check at once.
+
+    async def _discover(self, inbound: Inbound) -> Answer:
+        service, met = _service(inbound), inbound.http.cookies.get(_COOKIE)
+        if met and met != self._runs.get(service):
+            raise _not_ready(self._ends.get(met, _RESTARTED))
+        connection = await _connection(service)
+        run = self._runs.setdefault(service, secrets.token_hex(8))
+        try:
+            if not connection.excused():  # Which counts the calls of every replica.
+                await connection.probe(_PROBE_SECONDS)
+        except Failure as failure:
+            raise _not_ready(failure) from None
+        except BaseException:
+            service.supervisor.check_soon()
+            raise
+        if not met:
+            inbound.outlet.headers["Set-Cookie"] = f"{_COOKIE}={run}"
+        greeting = connection.greeting
+        # Always listChanged: the operator's stream is how it learns of the process's end.
+        capabilities = greeting.capabilities | {"tools": {"listChanged": True}}
+        meta = {messages.SERVER_INFO_KEY: greeting.info, messages.BRIDGED_VERSION_KEY: greeting.version}
+        result: Params = {"supportedVersions": MODERN_PROTOCOL_VERSIONS, "capabilities": capabilities}
+        instructions = {"instructions": greeting.instructions} if greeting.instructions else {}
+        return result | revisions.CACHEABLE | instructions | {"_meta": meta}
+
+    async def _list(self, inbound: Inbound) -> Answer:
+        service = _service(inbound)
+        connection = await _connection(service)
+        params: Params = {"cursor": inbound.params["cursor"]} if "cursor" in inbound.params else {}
+        try:
+            return revisions.CACHEABLE | await connection.wire.request(inbound.method, params)
+        except Failure as failure:
+            raise _not_ready(failure) from None
+
+    async def _relay(self, inbound: Inbound) -> Answer:
+        service, seconds = _service(inbound), None
+        with suppress(KeyError, ValueError):
+            seconds = float(inbound.headers[TIMEOUT_HEADER]) + 1  # The operator's own deadline comes first.
+        return await self._endpoint.relay.serve(inbound, Route(service, None, inbound.name), seconds)
+
+
+def _service(inbound: Inbound) -> Service:
+    return next(iter(inbound.directory))
+
+
+async def _connection(service: Service) -> Connection:
+    try:
+        return await service.supervisor.acquire()
+    except Failure as failure:
+        raise _not_ready(failure) from None
+
+
+def _pass_on(inbound: Inbound, service: Service, failure: Failure, may_have_run: bool) -> Params:
+    raise _not_ready(failure, 502 if may_have_run else 503)
+
+
+def _not_ready(failure: Failure, status: int = 503) -> RpcError:
+    """From 503 the operator knows that the request was not taken. Only it can redact, so nothing is cut."""
+    return RpcError(INTERNAL_ERROR, failure.message, {"reason": failure.reason}, status)

@@ -1,0 +1,92 @@
+"""The bridge: the gateway's single-service endpoint, for the operator alone."""
+
+import asyncio
+import hmac
+import secrets
+import signal
+from collections.abc import Sequence
+
+from aiohttp import web
+
+from mcpfleet.api.spec import McpServiceSpec
+from mcpfleet.apps.bridge.methods import BridgedMethods
+from mcpfleet.apps.bridge.processes import NAMESPACE, Processes
+from mcpfleet.controller.workloads.workload import token_digest
+from mcpfleet.gateway.http.server import Gateway
+from mcpfleet.gateway.ports import Caller, Refused, Right
+from mcpfleet.upstream.targets import PROCESS_HEADER, Launcher
+
+_OPERATOR = Caller("mcpfleet")
+
+
+class OperatorOnly:
+    """An Access."""
+
+    def __init__(self, digest: str) -> None:
+        self._digest = digest
+
+    async def authenticate(self, token: str) -> Caller:
+        if not hmac.compare_digest(token_digest(token), self._digest):
+            raise Refused(401, "Only the mcpfleet operator may call this Pod. Use the agent's endpoint.")
+        return _OPERATOR
+
+    async def permitted(self, caller: Caller, right: Right, namespace: str, names: frozenset[str]) -> None:
+        return None
+
+
+class Alone:
+    """Replicas, of which a bridge has none."""
+
+    def __init__(self) -> None:
+        self.own = f"{secrets.token_hex(8)}@bridge"
+        self.key = secrets.token_bytes(32)
+
+    async def peers(self) -> Sequence[str]:
+        return ()
+
+    async def claim(self, name: str) -> tuple[str, bool]:
+        return self.own, True
+
+    async def release(self, name: str, holder: str) -> None:
+        return None
+
+
+class _Bridge(Gateway):
+    def __init__(self, processes: Processes, digest: str) -> None:
+        super().__init__(processes.fleet, OperatorOnly(digest), Alone())
+        BridgedMethods(self._endpoint, processes.fleet)
+        self._processes = processes
+
+    async def route(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
+        if (key := request.headers.get(PROCESS_HEADER)) is None:
+            return await self.serve(request, caller, NAMESPACE, self._processes.shared.name)
+        claim, release = request.headers.get("Mcp-Method") == "server/discover", request.method == "DELETE"
+        with self._processes.use(key, claim, release) as service:
+            if service and not release:
+                return await self.serve(request, caller, NAMESPACE, service.name)
+            return web.Response(status=204 if service else 404)
+
+
+async def run_bridge(
+    launcher: Launcher, spec: McpServiceSpec, digest: str, host: str, port: int, drain_seconds: float
+) -> None:
+    """Until SIGTERM. The kubelet's probes, which carry no token, are answered on the next port."""
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    processes = Processes(launcher, spec)
+    bridge, service = _Bridge(processes, digest), processes.shared
+
+    async def probe(request: web.BaseRequest) -> web.Response:
+        passed = service.settled if request.path == "/started" else service.health.ready
+        return web.Response(status=200 if passed else 503, text=service.health.reason)
+
+    probes = web.ServerRunner(web.Server(probe, access_log=None))
+    try:
+        await probes.setup()
+        await bridge.listen(host, port)
+        await web.TCPSite(probes, host, port + 1).start()
+        await stopping.wait()
+        await bridge.close(drain_seconds)
+    finally:
+        await asyncio.gather(probes.cleanup(), processes.fleet.close())

@@ -1,0 +1,100 @@
+"""`mcpfleet import`."""
+
+import asyncio
+import os
+import re
+import shlex
+from typing import BinaryIO
+
+import click
+
+from mcpfleet.api.names import STORE_AGENT, STORE_NAMESPACE, to_label
+from mcpfleet.apps.cli.options import option
+from mcpfleet.apps.cli.output import emit, note, one_line, output_option, plain
+from mcpfleet.configs.manifests import to_yaml
+from mcpfleet.configs.reader import Config, ConfigError, read_config
+from mcpfleet.configs.server import Server
+from mcpfleet.configs.syntax import MAX_BYTES
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@option(
+    "-n", "--namespace", help="The agent. Default: none in the manifests, and the context's with --apply."
+)
+@option("--apply", is_flag=True, help="Create or update the services and their Secrets in the cluster.")
+@output_option("yaml", "json")
+@option("--context", help="The kubeconfig context to use.")
+@option("--kubeconfig", metavar="FILE", help="The kubeconfig to use, in place of $KUBECONFIG.")
+def import_command(
+    file: BinaryIO,
+    namespace: str | None,
+    apply: bool,
+    output: str | None,
+    context: str | None,
+    kubeconfig: str | None,
+) -> None:
+    """Turn an MCP client's config FILE (or - for standard input) into manifests.
+
+    The manifests go to standard output and hold no credential. Notes go to standard error.
+    The exit status is 1 if any server was left out.
+    """
+    try:
+        config = read_config(file.read(MAX_BYTES + 1), os.environ)
+    except ConfigError as error:
+        raise click.ClickException(plain(f"{file.name}: {error}")) from None
+    for server in config.servers:
+        for text in server.notes:
+            note(one_line(f"{server.name}: {text}"))
+    if apply:
+        asyncio.run(_apply(config, namespace, kubeconfig, context))
+    else:
+        _print(config, STORE_NAMESPACE if namespace == STORE_AGENT else namespace, output)
+    for name, cause in config.errors.items():
+        note(one_line(f"Error: {name}: {cause}"))
+    if config.errors:
+        raise SystemExit(1)
+
+
+def _print(config: Config, agent: str | None, output: str | None) -> None:
+    manifests = [server.manifest(agent) for server in config.servers]
+    if output == "json":
+        emit({"apiVersion": "v1", "kind": "List", "items": manifests}, output)
+    else:
+        click.echo(to_yaml(manifests).encode(), nl=False)  # UTF-8, whatever the terminal's encoding.
+    for server in config.servers:
+        _explain_secret(server, list(server.credentials), agent and to_label(agent))
+
+
+async def _apply(config: Config, agent: str | None, kubeconfig: str | None, context: str | None) -> None:
+    # Imported late: printing manifests needs no HTTP client.
+    from mcpfleet.sdk.client import Client
+    from mcpfleet.sdk.errors import McpFleetError, UnavailableError
+
+    try:
+        client = Client(kubeconfig, context)
+    except McpFleetError as error:
+        raise click.ClickException(plain(str(error))) from None
+    async with client:
+        agent = agent or client.namespace
+        for server in config.servers:
+            try:
+                saved = await client.save(agent, server.name, server.spec, server.secret_values)
+            except UnavailableError as error:
+                raise click.ClickException(plain(str(error))) from None
+            except McpFleetError as error:
+                config.errors[server.name] = str(error)
+            else:
+                click.echo(f"mcpservice.mcpfleet.dev/{saved['metadata']['name']} applied")
+                _explain_secret(server, server.missing, saved["metadata"]["namespace"])
+
+
+def _explain_secret(server: Server, keys: list[str], namespace: str | None) -> None:
+    if not keys:
+        return
+    words = ["kubectl create secret generic", server.secret_name, *(["-n", namespace] if namespace else [])]
+    for key in keys:
+        origin = server.credentials[key].origin
+        value = f'"{origin}"' if re.fullmatch(r"\$\w+", origin) else shlex.quote(f"<{origin} in the file>")
+        words.append(f"--from-literal={key}={value}")
+    note(f"{server.name}: needs a Secret. Fill in the values and run:\n  {' '.join(words)}")

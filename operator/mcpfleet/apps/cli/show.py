@@ -1,0 +1,174 @@
+"""`mcpfleet list` and `mcpfleet get`."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import click
+
+from mcpfleet.api.info import Json, ServiceInfo, pins_of
+from mcpfleet.api.redact import redacted
+from mcpfleet.apps.cli.options import option
+from mcpfleet.apps.cli.output import Table, age, emit, milliseconds, note, one_line, output_option, state_text
+from mcpfleet.apps.cli.session import client_command, complete_service
+from mcpfleet.kube.kinds import Object
+from mcpfleet.sdk.client import Client
+
+Columns = dict[str, Callable[[ServiceInfo], object]]
+
+_NAMESPACE: Columns = {"NAMESPACE": lambda info: info.namespace}
+_USUAL: Columns = {
+    "NAME": lambda info: info.name,
+    "STATE": lambda info: info.status,
+    "REASON": lambda info: "ToolsDrifted" if info.drifted and info.status == "healthy" else info.reason,
+    "TRANSPORT": lambda info: info.transport_type,
+    "TOOLS": lambda info: info.tool_count,
+    "LATENCY": lambda info: milliseconds(info.state_metadata.response_time if info.ready else None),
+    "AGE": lambda info: age(info.created),
+}
+_WIDE: Columns = {
+    "FAILURES": lambda info: info.state_metadata.consecutive_failures,
+    "PROTOCOL": lambda info: info.protocol_version,
+    "TARGET": lambda info: _target(info),
+    "MESSAGE": lambda info: info.state_metadata.error_message,
+}
+
+
+@client_command("list")
+@option("-A", "--all-namespaces", is_flag=True, help="List every namespace that you may read.")
+@option("-w", "--watch", is_flag=True, help="Then print each change.")
+@option("--no-headers", is_flag=True, help="Leave out the first line.")
+@output_option("json", "yaml", "wide", "name")
+async def list_command(
+    client: Client, namespace: str, all_namespaces: bool, watch: bool, no_headers: bool, output: str | None
+) -> None:
+    """List services and their state."""
+    agent = None if all_namespaces else namespace
+    columns = (_NAMESPACE if all_namespaces else {}) | _USUAL | (_WIDE if output == "wide" else {})
+    table = Table(*columns, show_headers=not no_headers)
+
+    def show(manifests: Sequence[Object], deleted: bool = False) -> None:
+        # The usual columns show no config, so they need not pay for redacting it.
+        services = [client.info(redacted(manifest) if output else manifest) for manifest in manifests]
+        if output == "name":
+            click.echo("".join(f"{one_line(info.name)}\n" for info in services), nl=False)
+        elif output in ("json", "yaml") and not watch:
+            emit([info.to_dict() for info in services], output)
+        elif output in ("json", "yaml"):
+            for info in services:
+                click.echo("---\n" if output == "yaml" else "", nl=False)
+                emit(info.to_dict() | {"deleted": deleted}, output)
+        elif services:
+            cells = columns | ({"STATE": lambda _: "deleted"} if deleted else {})
+            table.print([[cell(info) for cell in cells.values()] for info in services])
+
+    if watch:
+        return await _follow(client, agent, show)
+    manifests = await client.list_manifests(agent)
+    show(manifests)
+    if not manifests and output not in ("json", "yaml"):
+        note("No services found." if all_namespaces else f"No services found in {namespace}.")
+    if manifests and all("notLive" in manifest for manifest in manifests):
+        _note_not_live(manifests[0]["notLive"]["message"])
+    elif all_namespaces:
+        await _note_absent_operator(client, manifests)
+
+
+async def _note_absent_operator(client: Client, stored: Sequence[Object]) -> None:
+    written = next((each for each in stored if "state" in each.get("status", {})), None)
+    if written and (cause := await client.gateway.absence(written["metadata"]["namespace"])):
+        _note_not_live(cause)
+
+
+def _note_not_live(cause: str) -> None:
+    note(f"This is the status that the operator last stored. {cause.splitlines()[0]}")
+
+
+async def _follow(client: Client, agent: str | None, show: Callable[[Sequence[Object], bool], None]) -> None:
+    seen: dict[str, Object] = {}
+    lost = False
+    async for event, subject in client.resources.watch(agent and client.namespace_of(agent)):
+        if event == "LOST":
+            if not lost:
+                note(f"{subject}. Trying again.")
+        elif event == "SYNC":
+            before, seen = seen, {manifest["metadata"]["uid"]: manifest for manifest in subject}
+            show([manifest for uid, manifest in before.items() if uid not in seen], True)
+            show([manifest for uid, manifest in seen.items() if manifest != before.get(uid)], False)
+            await _note_absent_operator(client, subject)
+        elif event == "DELETED":
+            seen.pop(subject["metadata"]["uid"], None)
+            show([subject], True)
+        else:
+            seen[subject["metadata"]["uid"]] = subject
+            show([subject], False)
+        lost = event == "LOST"
+
+
+@client_command("get")
+@click.argument("name", shell_complete=complete_service)
+@output_option("json", "yaml", "wide")
+async def get_command(client: Client, namespace: str, name: str, output: str | None) -> None:
+    """Show one service in full."""
+    manifest = await client.manifests.one(client.namespace_of(namespace), name)
+    info = client.info(redacted(manifest))
+    if output in ("json", "yaml"):
+        emit(info.to_dict(), output)
+    else:
+        facts = {label: value for label, value in _facts(info).items() if value not in (None, "")}
+        for label, value in facts.items():
+            click.echo(f"{label + ':':<16}{state_text(value) if label == 'State' else one_line(value)}")
+        if info.conditions:
+            click.echo()
+            rows = [
+                [each["type"], each["status"], each["reason"], each.get("message")]
+                for each in info.conditions
+            ]
+            Table("CONDITION", "STATUS", "REASON", "MESSAGE").print(rows)
+    if not info.live:
+        _note_not_live(manifest["notLive"]["message"])
+
+
+def _facts(info: ServiceInfo) -> dict[str, object]:
+    state, config = info.state_metadata, info.config
+    pins = pins_of(config)
+    return {
+        "Name": info.name,
+        "Display name": info.display_name,
+        "Description": config.get("description"),
+        "Agent": info.agent_id,
+        "Resource": f"{info.namespace}/{info.resource_name}",
+        "Client id": info.client_id,
+        "Target": _target(info),
+        "Headers": ", ".join(config.get("headers", ())),
+        "Env": ", ".join(info.env),
+        "OAuth": ", ".join(config.get("auth", ())),
+        "Session": config.get("session"),
+        "Limits": ", ".join(_settings(config.get("limits", {}))),
+        "Health call": config.get("health", {}).get("call", {}).get("name"),
+        "Transport": info.transport_type,
+        "Server": info.server and " ".join(info.server.values()).strip(),
+        "Protocol": info.protocol_version,
+        "Endpoint": info.endpoint,
+        "State": info.status,
+        "Reason": info.reason,
+        "Error": state.error_message,
+        "Since": state.state_entered_time and f"{age(state.state_entered_time)} ago",
+        "Last check": state.last_health_check and f"{age(state.last_health_check)} ago",
+        "Last success": state.last_success_time and f"{age(state.last_success_time)} ago",
+        "Last failure": state.last_failure_time and f"{age(state.last_failure_time)} ago",
+        "Next retry": state.next_retry_time and f"in {age(state.next_retry_time)}",
+        "Failures": f"{state.consecutive_failures} in a row" if state.consecutive_failures else None,
+        "Latency": milliseconds(state.response_time),
+        "Tools": info.tool_count,
+        "Pinned tools": None if pins is None else len(pins),
+    }
+
+
+def _settings(values: Json, path: str = "") -> Iterator[str]:
+    for key, value in values.items():
+        yield from _settings(value, f"{path}{key}.") if isinstance(value, dict) else [f"{path}{key}={value}"]
+
+
+def _target(info: ServiceInfo) -> str:
+    if owner := info.config.get("serviceRef"):
+        return f"borrowed from {owner['namespace']}/{owner['name']}"
+    return " ".join(filter(None, [info.url, info.config.get("image"), info.command, *info.args]))

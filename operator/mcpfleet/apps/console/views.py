@@ -1,0 +1,117 @@
+"""What the pages show of a service."""
+
+import json
+import shlex
+
+from mcpfleet.api import names
+from mcpfleet.api.info import Json, ServiceInfo
+from mcpfleet.apps.console.form import holds_credential
+from mcpfleet.configs.manifests import to_yaml
+from mcpfleet.kube.kinds import Object
+from mcpfleet.sdk.results import ToolResult
+
+# In this order, because Flux and Argo CD install charts too.
+_MANAGERS = {
+    "Flux": ("kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/", "kustomize-controller"),
+    "Argo CD": ("argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance", "argocd-controller"),
+    "Helm": ("meta.helm.sh/", "app.kubernetes.io/managed-by=Helm"),
+}
+_NOT_FOR_GIT = (
+    *(names.RESTARTED_AT, names.REFRESHED_AT, names.SUSPENDED, "kubectl.kubernetes.io/"),
+    *(mark for marks in _MANAGERS.values() for mark in marks),
+)
+
+
+def row(info: ServiceInfo) -> Json:
+    owner = info.config.get("serviceRef")
+    return {
+        "namespace": info.namespace,
+        "id": info.resource_name,
+        "agent": info.agent_id,
+        "name": info.name,
+        "displayName": info.display_name,
+        "state": info.status,
+        "reason": info.reason,
+        "error": info.state_metadata.error_message,
+        "transport": info.transport_type,
+        "tools": info.tool_count,
+        "latency": info.state_metadata.response_time if info.ready else None,
+        "drifted": bool(info.drifted),
+        "pinned": "pins" in (info.config.get("tools") or {}),
+        "perCaller": info.config.get("session") == "PerCaller",
+        "needsLogin": not owner and info.reason in ("LoginRequired", "LoginExpired"),
+        "owner": owner and {"namespace": owner["namespace"], "id": owner["name"]},
+    }
+
+
+def detail(info: ServiceInfo, resource: Object) -> Json:
+    spec = resource["spec"]
+    return row(info) | {
+        "info": info.to_dict(),
+        "spec": spec,
+        "exposed": holds_credential(spec),
+        "notLive": resource.get("notLive"),
+        "commandLine": shlex.join([*filter(None, [info.command]), *info.args]),
+        "version": version(resource),
+        "changed": _last_changed(resource),
+        "manager": manager(resource),
+        "manifest": to_yaml([_for_git(resource)]),
+    }
+
+
+def version(resource: Object) -> str:
+    """Changes with the spec, and not with the status."""
+    return f"{resource['metadata']['uid']}/{resource['metadata']['generation']}"
+
+
+def manager(resource: Object) -> str | None:
+    """The tool that will revert an edit."""
+    metadata = resource["metadata"]
+    tags = metadata.get("labels", {}) | metadata.get("annotations", {})
+    marks = [f"{key}={value}" for key, value in tags.items()]
+    marks += [entry.get("manager", "") for entry in metadata.get("managedFields", [])]
+    return next(
+        (tool for tool, own in _MANAGERS.items() if any(mark.startswith(own) for mark in marks)), None
+    )
+
+
+def event(source: Object) -> Json:
+    series = source.get("series") or {}
+    times = (series.get("lastObservedTime"), source.get("lastTimestamp"), source.get("eventTime"))
+    return {
+        "time": next(filter(None, times), source["metadata"]["creationTimestamp"]),
+        "count": series.get("count") or source.get("count") or 1,
+    } | {key: source.get(key) for key in ("type", "reason", "message")}
+
+
+def result(outcome: ToolResult) -> Json:
+    structured = outcome.structured_content
+    return {
+        "isError": outcome.is_error,
+        "refusal": outcome.error,
+        "content": outcome.content,
+        # As text, because a browser would round large integers.
+        "structured": None if structured is None else json.dumps(structured, indent=2, ensure_ascii=False),
+    }
+
+
+def _last_changed(resource: Object) -> str | None:
+    entries = resource["metadata"].get("managedFields", [])
+    return max(
+        (each.get("time", "") for each in entries if "f:spec" in each.get("fieldsV1", {})), default=None
+    )
+
+
+def _for_git(resource: Object) -> Object:
+    stored = resource["metadata"]
+    metadata = {"name": stored["name"], "namespace": stored["namespace"]}
+    for part in ("labels", "annotations"):
+        tags = stored.get(part, {}).items()
+        if kept := {key: value for key, value in tags if not f"{key}={value}".startswith(_NOT_FOR_GIT)}:
+            metadata[part] = kept
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": names.KIND,
+        "metadata": metadata,
+        "spec": resource["spec"],
+    }

@@ -1,0 +1,199 @@
+"""Starts the operator's parts, and stops them in the order that fails no call."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from mcpfleet import __version__
+from mcpfleet.apps.operator.certificate import Certificate
+from mcpfleet.apps.operator.memory import return_freed_memory
+from mcpfleet.apps.operator.probes import Probes, measure_loop_lag
+from mcpfleet.apps.operator.settings import Address, CannotStart, Settings
+from mcpfleet.auth.callers.kubernetes import KubernetesAccess
+from mcpfleet.controller.address_index import Owners
+from mcpfleet.controller.controller import Controller
+from mcpfleet.controller.local import LocalServers
+from mcpfleet.controller.replicas import LeaseReplicas, replica_id, shared_key
+from mcpfleet.controller.workloads import workload
+from mcpfleet.controller.workloads.manager import Workloads
+from mcpfleet.fleet.desired import Key
+from mcpfleet.fleet.registry import Fleet
+from mcpfleet.gateway.http.server import Gateway
+from mcpfleet.gateway.ports import Tracer
+from mcpfleet.kube.client import Kube
+from mcpfleet.kube.leader_election import Election
+from mcpfleet.kube.leases import Installation
+from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.observability import service_metrics
+from mcpfleet.observability.audit import AuditLog
+from mcpfleet.observability.logs import log_sink
+from mcpfleet.observability.metrics import export_lost_lines
+
+log = logging.getLogger(__name__)
+
+_DRAIN_DELAY_IN_A_POD = 5
+
+
+class Operator:
+    def __init__(self, settings: Settings, kube: Kube, tracer: Tracer | None) -> None:
+        self._settings = settings
+        self._kube = kube
+        self._tracer = tracer
+        self._probes = Probes()
+        self._ready = asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._crash: BaseException | None = None
+        self._owners = Owners(kube, [] if settings.local else settings.scopes)
+        self._policy = AddressPolicy(
+            settings.local,
+            self._owners.open_to,
+            settings.allow_address,
+            settings.deny_address,
+        )
+
+    async def run(self) -> None:
+        """Until SIGTERM or SIGINT. A second signal cuts the draining short."""
+        self._take_signals()
+        async with self._kube, AsyncExitStack() as stack:
+            with _binding("--metrics-listen", self._settings.metrics_listen):
+                await stack.enter_async_context(self._probes.serving(self._settings.metrics_listen))
+            await stack.enter_async_context(self._running(measure_loop_lag(), return_freed_memory()))
+            await _until(self._stopping, self._start(stack))
+            await self._stopping.wait()
+            log.info("Stopping.")
+            self._probes.unready = "Stopping."
+        if self._crash:
+            raise self._crash
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        """Read from the bottom up, `stack` is the order of stopping."""
+        settings, kube = self._settings, self._kube
+        certificate = (
+            Certificate(settings.tls_cert, settings.tls_key)
+            if settings.tls_cert and settings.tls_key
+            else None
+        )
+        installation, own = Installation(kube.namespace, settings.installation), replica_id(settings.peer_url)
+        key = await shared_key(kube, installation)
+        election = Election(kube, installation, own)
+        replicas = LeaseReplicas(kube, installation, own, key, lambda: election.leading)
+        access = KubernetesAccess(kube, settings.access_ttl, self._ready)
+        fleet = Fleet(self._policy, settings.public_url, settings.store_namespace)
+        make_runner = LocalServers if settings.local else partial(self._workloads, key, election)
+        controller = Controller(
+            kube,
+            settings.scopes,
+            fleet,
+            self._policy,
+            self._owners,
+            election,
+            make_runner,
+            access.lends,
+            self._take_signals,
+        )
+        audit = AuditLog() if settings.audit else None
+        gateway = Gateway(
+            fleet, access, replicas, origins=settings.allow_origin, audit=audit, tracer=self._tracer
+        )
+        export_lost_lines("audit", lambda: audit.lost if audit else 0)
+        export_lost_lines("log", lambda: log_sink().lost)
+        self._probes.unhealthy = lambda: controller.watch.dead
+        self._probes.service_metrics = partial(service_metrics.render, fleet, settings.info_label)
+        self._probes.unready = "Reading the McpServices."
+        _spare_the_collector()
+
+        # Bound first, since the election takes the Lease of whoever had this address.
+        with _binding("--listen", settings.listen):
+            await gateway.listen(*settings.listen, ssl_context=certificate.context if certificate else None)
+        if audit:
+            stack.callback(audit.close)
+        stack.push_async_callback(controller.close)
+        stack.push_async_callback(replicas.leave)
+        parts = (controller, replicas, replicas.follower, certificate)
+        await stack.enter_async_context(self._running(*(part.run() for part in parts if part)))
+        stack.push_async_callback(self._drain, gateway)
+        stack.push_async_callback(election.resign)
+        await stack.enter_async_context(self._running(election.run(), controller.writer.run()))
+
+        await controller.knows_its_services()
+        await replicas.present()
+        self._ready.set()
+        self._probes.unready = None
+        fields = {"version": __version__, "endpoint": settings.public_url, "services": len(fleet.services)}
+        log.info("Ready.", extra=fields)
+
+    def _workloads(self, key: bytes, election: Election, changed: Callable[[Key], None]) -> Workloads:
+        settings, kube = self._settings, self._kube
+        pods = workload.Settings(
+            settings.image, settings.runner_image, settings.image_pull_policy, kube.namespace
+        )
+        return Workloads(
+            kube, self._policy, pods, settings.scopes, lambda: key, lambda: election.leading, changed
+        )
+
+    async def _drain(self, gateway: Gateway) -> None:
+        gateway.draining = True
+        delay = self._settings.drain_delay
+        if delay is None:
+            delay = _DRAIN_DELAY_IN_A_POD if self._kube.login.in_cluster else 0
+        # A Service goes on sending us new connections until every node has heard that we are leaving.
+        await _until(self._hurry, asyncio.sleep(delay if self._ready.is_set() else 0))
+        await _until(self._hurry, gateway.close(self._settings.drain_timeout))
+        if self._hurry.is_set():
+            await gateway.close(0)
+
+    def _take_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+
+    def _on_signal(self) -> None:
+        (self._hurry if self._stopping.is_set() else self._stopping).set()
+
+    @asynccontextmanager
+    async def _running(self, *loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+        """None of `loops` ever ends. If one does, the operator stops rather than limp on."""
+        tasks = [asyncio.create_task(loop) for loop in loops]
+        for task in tasks:
+            task.add_done_callback(self._on_loop_end)
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _on_loop_end(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled():
+            self._crash = task.exception()
+            self._stopping.set()
+
+
+def _spare_the_collector() -> None:
+    """Services live long, and with Python's defaults a fifth of a large apply goes on walking them."""
+    gc.freeze()
+    gc.set_threshold(2000, 10, 25)
+
+
+async def _until(event: asyncio.Event, work: Coroutine[Any, Any, None]) -> None:
+    task, interruption = asyncio.create_task(work), asyncio.create_task(event.wait())
+    await asyncio.wait([task, interruption], return_when=asyncio.FIRST_COMPLETED)
+    interruption.cancel()
+    task.cancel()
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+@contextmanager
+def _binding(option: str, address: Address) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CannotStart(
+            f"Cannot listen on {address}: {error.strerror}. Choose another {option}."
+        ) from error

@@ -1,0 +1,71 @@
+"""The options of `mcpfleet run`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from mcpfleet.api.names import short_hash
+from mcpfleet.net.addresses import AddressRule
+
+_EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class CannotStart(Exception):
+    """The message says what to change."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: Address
+    metrics_listen: Address
+    local: bool
+    kubeconfig: str | None
+    context: str | None
+    namespace: Sequence[str]
+    store_namespace: str
+    name: str | None
+    endpoint: str | None
+    peer_host: str | None
+    allow_address: Sequence[AddressRule]
+    deny_address: Sequence[AddressRule]
+    allow_origin: Sequence[str]
+    info_label: Sequence[str]
+    tls_cert: Path | None
+    tls_key: Path | None
+    audit: bool
+    access_ttl: float
+    drain_delay: float | None
+    drain_timeout: float
+    image: str
+    runner_image: str | None
+    image_pull_policy: str
+
+    @property
+    def scopes(self) -> list[str]:
+        """The namespaces to watch; "" is the whole cluster."""
+        return sorted(set(self.namespace)) or [""]
+
+    @property
+    def installation(self) -> str:
+        """Operators confined to different namespaces must not wait on one Lease."""
+        return self.name or (
+            f"mcpfleet-{short_hash(','.join(self.scopes))}" if self.namespace else "mcpfleet"
+        )
+
+    @property
+    def peer_url(self) -> str:
+        host = self.peer_host or _EVERY_INTERFACE.get(self.listen.host, self.listen.host)
+        return f"{'https' if self.tls_cert else 'http'}://{Address(host, self.listen.port)}"
+
+    @property
+    def public_url(self) -> str:
+        return (self.endpoint or self.peer_url).rstrip("/")

@@ -1,0 +1,119 @@
+"""What RBAC lets a subject do."""
+
+import asyncio
+import time
+from functools import partial
+from typing import NamedTuple
+
+from mcpfleet.api.names import GROUP, PLURAL
+from mcpfleet.auth.callers.reviews import Reviews
+from mcpfleet.gateway.ports import Right
+from mcpfleet.kube import kinds
+from mcpfleet.kube.client import Kube
+from mcpfleet.kube.errors import KubeError
+from mcpfleet.kube.refreshing_cache import Answer, Answers, promptly
+
+MAX_DECISIONS = 50_000
+_FEW_NAMES = 8
+_DENIAL_SECONDS = 2  # Short, so that a new grant works almost at once.
+_OVER_BUDGET_DENIAL_SECONDS = 60
+_ATTRIBUTES = {
+    "call": {"verb": "create", "subresource": "call"},
+    "get": {"verb": "get"},
+    "list": {"verb": "list"},
+}
+
+Names = frozenset[str]
+
+
+class Question(NamedTuple):
+    user: str
+    groups: tuple[str, ...]
+    right: Right
+    namespace: str
+
+
+class Grants:
+    def __init__(self, kube: Kube, ttl: float) -> None:
+        self._kube = kube
+        self._ttl = ttl
+        self._reviews = Reviews(kube, kinds.ACCESS_REVIEW)
+        self._decisions: Answers[bool] = Answers(MAX_DECISIONS)
+        self._subsets: Answers[tuple[Names, Names | None]] = Answers(MAX_DECISIONS)
+        self._mentions: Answers[Names | None] = Answers(1000)
+
+    async def among(self, question: Question, names: Names) -> Names | None:
+        """None when the right holds in the whole namespace."""
+        held = self._subsets.fresh(question)
+        if held and (held.value[0] is names or held.value[1] is None):
+            return held.value[1]
+
+        whole = await self.decide(question, "")
+        decisions: dict[str, Answer[bool]] = {}
+        if not whole.value:
+            candidates = sorted(await self._candidates(question.namespace, names))
+            for start in range(0, len(candidates), _FEW_NAMES):
+                some = candidates[start : start + _FEW_NAMES]
+                answers = await asyncio.gather(*(self.decide(question, name) for name in some))
+                decisions.update(zip(some, answers, strict=True))
+        granted = None if whole.value else frozenset(name for name, it in decisions.items() if it.value)
+        due = min(answer.refresh_at for answer in (whole, *decisions.values()))
+        self._subsets.put(question, (names, granted), due - time.monotonic())
+        return granted
+
+    async def decide(self, question: Question, name: str) -> Answer[bool]:
+        return await self._decisions.get((question, name), partial(self._review, question, name))
+
+    async def _review(self, question: Question, name: str) -> tuple[bool, float]:
+        lane = question.user or question.groups[0]
+        denial = (
+            _OVER_BUDGET_DENIAL_SECONDS if self._reviews.over_budget(lane) else self._denial_seconds(name)
+        )
+        resource = {"group": GROUP, "resource": PLURAL, "namespace": question.namespace, "name": name}
+        spec = {
+            "user": question.user,
+            "groups": question.groups,
+            "resourceAttributes": resource | _ATTRIBUTES[question.right],
+        }
+        status = await self._reviews.ask(lane, spec)
+        if not status.get("allowed") and self._decisions.last((question, name)):
+            await self._require_ready()
+            status = await self._reviews.ask(lane, spec)
+        return (True, self._ttl) if status.get("allowed") else (False, denial)
+
+    async def _require_ready(self) -> None:
+        """An API server that is starting denies everyone, since it has yet to read the roles."""
+        try:
+            await promptly(self._kube.text("/readyz/informer-sync"))
+        except KubeError as error:
+            if error.transient:
+                raise
+
+    def _denial_seconds(self, name: str) -> float:
+        return self._ttl if name else min(self._ttl, _DENIAL_SECONDS)
+
+    async def _candidates(self, namespace: str, names: Names) -> Names:
+        """RBAC grants a single service only by naming it in a role, so the others need no review."""
+        if len(names) <= _FEW_NAMES:
+            return names
+        try:
+            scopes = [await self._mentions.get(it, partial(self._mentioned, it)) for it in ("", namespace)]
+        except KubeError:
+            return names
+        everywhere, here = (scope.value for scope in scopes)
+        return names if everywhere is None or here is None else names & (everywhere | here)
+
+    async def _mentioned(self, namespace: str) -> tuple[Names | None, float]:
+        """None when we may not read roles."""
+        try:
+            roles = await promptly(
+                self._kube.list(kinds.ROLE if namespace else kinds.CLUSTER_ROLE, namespace)
+            )
+        except KubeError as error:
+            if error.transient:
+                raise
+            return None, _OVER_BUDGET_DENIAL_SECONDS
+        rules = (rule for role in roles for rule in role.get("rules") or ())
+        ours = (rule for rule in rules if {GROUP, "*"} & set(rule.get("apiGroups", ())))
+        names = frozenset(name for rule in ours for name in rule.get("resourceNames", ()))
+        return names, self._denial_seconds("") if namespace else self._ttl

@@ -1,0 +1,55 @@
+"""The gateway's `Access`, by TokenReview and SubjectAccessReview."""
+
+import asyncio
+import time
+
+from mcpfleet.auth.callers.grants import Grants, Question
+from mcpfleet.auth.callers.tokens import Tokens
+from mcpfleet.gateway.ports import Caller, Refused, Right
+from mcpfleet.kube.client import Kube
+from mcpfleet.kube.errors import KubeError
+from mcpfleet.runtime.deadline import within
+
+_START_UP_WAIT = 30
+
+
+def _unavailable() -> Refused:
+    return Refused(503, "The Kubernetes API server cannot confirm this caller's access. Retry shortly.", 2)
+
+
+class KubernetesAccess:
+    """Lets nobody in before `ready`: a replica that does not know its services yet would give wrong lists."""
+
+    def __init__(self, kube: Kube, ttl: float, ready: asyncio.Event) -> None:
+        self._tokens = Tokens(kube, ttl)
+        self._grants = Grants(kube, ttl)
+        self._ready = ready
+
+    async def authenticate(self, token: str) -> Caller:
+        if caller := self._tokens.known(token):
+            return caller
+        try:
+            if not self._ready.is_set():
+                await within(self._ready.wait(), _START_UP_WAIT)
+            return await self._tokens.holder(token)
+        except TimeoutError:
+            raise Refused(503, "This replica is still starting. Retry shortly.", 2) from None
+        except KubeError:
+            raise _unavailable() from None
+
+    async def permitted(
+        self, caller: Caller, right: Right, namespace: str, names: frozenset[str]
+    ) -> frozenset[str] | None:
+        try:
+            return await self._grants.among(Question(caller.username, caller.groups, right, namespace), names)
+        except KubeError:
+            raise _unavailable() from None
+
+    async def lends(self, owner: tuple[str, str], borrower: str) -> tuple[bool | None, float]:
+        """The controller's `Lends`. An unconfirmed loan ends, or a borrower could keep it by flooding us."""
+        question = Question("", (f"system:serviceaccounts:{borrower}",), "call", owner[0])
+        try:
+            answer = await self._grants.decide(question, owner[1])
+        except (KubeError, Refused):
+            return None, 2
+        return answer.value, max(0.1, answer.expires_at - time.monotonic())

@@ -1,0 +1,74 @@
+"""Who holds a ServiceAccount token."""
+
+import time
+from functools import partial
+
+import jwt
+
+from mcpfleet.api.names import AUDIENCE
+from mcpfleet.auth.callers.reviews import Reviews
+from mcpfleet.auth.callers.signatures import Signatures
+from mcpfleet.gateway.ports import Caller, Refused
+from mcpfleet.kube import kinds
+from mcpfleet.kube.client import Kube
+from mcpfleet.kube.refreshing_cache import Answers
+from mcpfleet.runtime.rate_limiter import Pacer
+
+MAX_TOKENS = 10_000
+_POD_UID = "authentication.kubernetes.io/pod-uid"
+_CLAIM_CHECKS: jwt.types.Options = {
+    "verify_signature": False,
+    "verify_aud": True,
+    "verify_exp": True,
+    "require": ["exp", "sub"],
+}
+
+
+def _unknown() -> Refused:
+    return Refused(
+        401,
+        f"Send a live ServiceAccount token with the audience {AUDIENCE}; "
+        "`mcpfleet token -n NAMESPACE` prints one.",
+    )
+
+
+class Tokens:
+    def __init__(self, kube: Kube, ttl: float) -> None:
+        self._ttl = ttl
+        self._reviews = Reviews(kube, kinds.TOKEN_REVIEW)
+        self._signatures = Signatures(kube)
+        self._strangers = Pacer(per_second=5, burst=20)
+        self._holders: Answers[tuple[Caller | None, float]] = Answers(MAX_TOKENS)
+
+    def known(self, token: str) -> Caller | None:
+        """The holder, if that needs no question."""
+        answer = self._holders.fresh(token)
+        return answer.value[0] if answer and time.time() < answer.value[1] else None
+
+    async def holder(self, token: str) -> Caller:
+        try:
+            claims = jwt.decode(token, options=_CLAIM_CHECKS, audience=AUDIENCE)
+            genuine = await self._signatures.genuine(token)
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError):
+            raise _unknown() from None
+        if genuine is False:
+            raise _unknown()
+        # Anyone can claim to be anyone, so only a signature earns the use of an account's budget.
+        lane = claims["sub"] if genuine else ""
+        if not genuine and token not in self._holders and not self._strangers.admit():
+            raise Refused(429, "Too many tokens signed by an unknown key. Retry shortly.", 1)
+        answer = await self._holders.get(token, partial(self._review, token, lane, int(claims["exp"])))
+        if answer.value[0] is None:
+            raise _unknown()
+        return answer.value[0]
+
+    async def _review(
+        self, token: str, lane: str, expiry: float
+    ) -> tuple[tuple[Caller | None, float], float]:
+        status = await self._reviews.ask(lane, {"token": token, "audiences": [AUDIENCE]})
+        if not status.get("authenticated") or AUDIENCE not in status.get("audiences", ()):
+            return (None, expiry), self._ttl
+        user = status["user"]
+        pod = next(iter(user.get("extra", {}).get(_POD_UID, ())), "")
+        caller = Caller(user["username"], user.get("uid", ""), tuple(user.get("groups", ())), pod)
+        return (caller, expiry), self._ttl

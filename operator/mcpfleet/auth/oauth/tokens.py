@@ -1,0 +1,113 @@
+"""The token endpoint."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from authlib.oauth2.auth import ClientAuth
+from authlib.oauth2.rfc6749.parameters import prepare_token_request
+from pydantic import BaseModel, ConfigDict, Field
+
+from mcpfleet.auth.oauth.web import Reply, Web, bare, parse_url
+from mcpfleet.protocol.errors import excerpt
+from mcpfleet.runtime.failure import Failure
+
+RENEW_AFTER = 0.7
+"""The part of a token's life after which it is renewed."""
+ASSUMED_LIFETIME = 3600
+"""Of a token that states none. It sets the time of renewal; such a token is used until it is refused."""
+
+_ACCESS_TOKEN = r"^[!-~]{1,16384}$"  # It goes into a header.
+
+
+class Private(BaseModel):
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, allow_inf_nan=False)
+
+
+class Client(Private):
+    id: str
+    secret: str | None = Field(None, repr=False)
+
+
+class Token(Private):
+    """Times are Unix times, since replicas share a login's token."""
+
+    access: str = Field(pattern=_ACCESS_TOKEN, repr=False)
+    refresh: str | None = Field(None, repr=False)
+    renew_at: float
+    expires_at: float | None = None
+
+    @property
+    def header(self) -> str:
+        return f"Bearer {self.access}"
+
+    @property
+    def due(self) -> bool:
+        return time.time() >= self.renew_at
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and time.time() >= self.expires_at
+
+
+class _Granted(Private):
+    access_token: str = Field(pattern=_ACCESS_TOKEN)
+    refresh_token: str | None = None
+    expires_in: float | None = Field(None, ge=0)
+
+
+class _Error(Private):
+    error: str
+    error_description: str | None = None
+
+
+class Denied(Failure):
+    """The authorization server said no, with an OAuth error `code`."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__("TokenRefused", message)
+        self.code = code
+
+
+def refusal(reply: Reply, what: str, hidden: tuple[str | None, ...] = ()) -> Failure:
+    error = reply.parse(_Error)
+    if error is None or reply.status >= 500 or reply.status == 429:
+        return Failure("AuthorizationServerError", f"{what} got HTTP {reply.status} and no usable answer.")
+    text = f"{error.error}: {error.error_description}" if error.error_description else error.error
+    for value in filter(None, hidden):
+        text = text.replace(value, "[redacted]")
+    return Denied(error.error, f"{what} was refused ({excerpt(text)}).")
+
+
+class TokenClient:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        # Which of the two a client was registered with is published nowhere. The one that works goes first.
+        self._methods = ["client_secret_basic", "client_secret_post"] if client.secret else ["none"]
+
+    async def request(self, web: Web, url: str, grant_type: str, parameters: Mapping[str, Any]) -> Token:
+        form = prepare_token_request(grant_type, **parameters)
+        hidden = (self._client.secret, parameters.get("refresh_token"), parameters.get("code"))
+        endpoint = parse_url(url)
+        failures = []
+        for method in self._methods:
+            auth = ClientAuth(self._client.id, self._client.secret, method)
+            _, headers, body = auth.prepare(
+                "POST", url, {"Content-Type": "application/x-www-form-urlencoded"}, form
+            )
+            asked_at = time.time()
+            reply = await web.request("POST", endpoint, headers, body)
+            if reply.status == 200 and (granted := reply.parse(_Granted)):
+                self._methods.sort(key=lambda other: other != method)
+                return Token(
+                    access=granted.access_token,
+                    refresh=granted.refresh_token or parameters.get("refresh_token"),
+                    renew_at=asked_at + RENEW_AFTER * (granted.expires_in or ASSUMED_LIFETIME),
+                    expires_at=asked_at + granted.expires_in if granted.expires_in else None,
+                )
+            failure = refusal(reply, f"The token request to {bare(endpoint)}", hidden)
+            code = failure.code if isinstance(failure, Denied) else None
+            if reply.status != 401 and code not in ("invalid_client", "invalid_request"):
+                raise failure
+            failures.append(failure)
+        raise failures[0]

@@ -1,0 +1,179 @@
+"""The services that one caller may use, and which of them a name means."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from functools import lru_cache
+from heapq import nlargest
+from itertools import islice
+from operator import attrgetter
+
+from mcp.shared.uri_template import UriTemplate
+
+from mcpfleet.api.names import mcp_path
+from mcpfleet.fleet.catalogue.index import ANY_RESOURCE, TEMPLATE_HEAD, UNKNOWN_TOOLS, Index, Mark
+from mcpfleet.fleet.catalogue.listing import HEAD_LENGTH
+from mcpfleet.fleet.catalogue.naming import listed_names, prefix_of
+from mcpfleet.fleet.service import Service
+from mcpfleet.upstream.entries import RESOURCES, TEMPLATES, TOOLS, Kind
+
+MAX_CANDIDATES = 20
+_COMPARED, _COMPARED_CLOSELY, _COMPARED_LENGTH = 2000, 10, 48
+"""Suggestions are a courtesy, and must not cost more than a few milliseconds."""
+_MATCHING_WORK = 40_000
+"""Characters of templates and URI that one look-up may match, which is a few milliseconds."""
+_BY_NAME = attrgetter("name")
+
+
+class Unresolved(Exception):
+    def __init__(
+        self, reason: str, message: str, candidates: Iterable[str] = (), down: Service | None = None
+    ) -> None:
+        self.reason = reason
+        self.candidates = list(islice(candidates, MAX_CANDIDATES))
+        self.down = down
+        """The one service that could have it, when that has no connection."""
+        super().__init__(message + (f" Candidates: {', '.join(self.candidates)}." if self.candidates else ""))
+
+
+class Directory:
+    """An agent's endpoint."""
+
+    __slots__ = ("_services", "granted")
+    prefixed = True
+
+    def __init__(self, services: Mapping[str, Service], granted: frozenset[str] | None) -> None:
+        self._services = services
+        self.granted = granted
+        """None is all of them."""
+
+    def __iter__(self) -> Iterator[Service]:
+        """As they are now, whatever happens while they are gone through."""
+        names = self._services.keys() if self.granted is None else self.granted & self._services.keys()
+        return iter([self._services[name] for name in sorted(names)])
+
+    def get(self, name: str) -> Service | None:
+        return self._services.get(name) if self.granted is None or name in self.granted else None
+
+    @property
+    def index(self) -> Index:
+        """The one that the agent's services share."""
+        return next((service.index for service in self._services.values()), None) or Index()
+
+    def _having(self, *marks: Mark) -> list[Service]:
+        index, granted = self.index, self.granted
+        found = {service for mark in marks for service in index.having(mark)}
+        return sorted((it for it in found if granted is None or it.name in granted), key=_BY_NAME)
+
+    def resolve(self, kind: Kind, name: str) -> tuple[Service, str]:
+        """The service that has a tool or prompt, and its own name for it."""
+        prefix, underscore, rest = name.partition("_")
+        service = self.get(prefix) if underscore else None
+        if not service and prefix.endswith("-"):
+            service = next((each for each in self if prefix_of(each.name) == prefix), None)
+        if not service:
+            return self._bare(kind, name)
+        if own := service.listing.names(kind).get(name):
+            return service, own
+        if rest.startswith("_") and rest[1:] in service.listing.of(kind):
+            return service, rest[1:]
+        if name in service.listing.of(kind):
+            return self._bare(kind, name)
+        raise self._not_found(kind, name, [service], rest.removeprefix("_"))
+
+    def _bare(self, kind: Kind, name: str) -> tuple[Service, str]:
+        having, unknown = self._having((kind, name)), self._having(UNKNOWN_TOOLS)
+        serving = [service for service in having if name in service.listing.of(kind)]
+        candidates = (listed for service in serving for listed in listed_names(service.name, [name]))
+        if len(having) > 1:
+            raise Unresolved("Ambiguous", f"Several services have {name!r}. Use its full name.", candidates)
+        if unknown:
+            message = (
+                f"{name[:200]!r} is not a listed name, and the catalogue of {unknown[0].name} is not known, "
+                "so it could mean several things. Use a full name from the list."
+            )
+            raise Unresolved("Ambiguous" if having else "NotFound", message, candidates)
+        if not serving:
+            raise self._not_found(kind, name, having or list(self), name)
+        return serving[0], name
+
+    def _not_found(self, kind: Kind, name: str, among: Sequence[Service], own: str) -> Unresolved:
+        if kind is TOOLS and len(among) == 1 and own in among[0].drifted:
+            message = f"The tool {name!r} is new or has changed since it was pinned. It is withheld for now."
+            return Unresolved("ToolDrifted", message)
+        pairs = (pair for service in among for pair in service.listing.names(kind).items())
+        listed: dict[str, list[str]] = {}
+        for full, short in islice(pairs, _COMPARED):
+            listed.setdefault(short[:_COMPARED_LENGTH], []).append(full if self.prefixed else short)
+        close = (full for short in _close_to(own, listed) for full in listed[short])
+        down = among[0] if len(among) == 1 and not among[0].health.ready else None
+        what = kind.field.removesuffix("s")
+        return Unresolved("NotFound", f"There is no {what} {name[:200]!r}. Nothing was run.", close, down)
+
+    def resolve_uri(self, uri: str) -> Service:
+        """A resource's URI, or a template's own text."""
+        listing = self._having((RESOURCES, uri), (TEMPLATES, uri))
+        heads = [uri[:length] for length in range(min(len(uri), HEAD_LENGTH) + 1)]
+        likely = self._having(*((TEMPLATE_HEAD, head) for head in heads))
+        matching = (it for it in likely if _may_match(it, uri, heads, _MATCHING_WORK // len(likely)))
+        having = sorted({*listing, *islice(matching, MAX_CANDIDATES)}, key=_BY_NAME)
+        # Results may link to resources that no list shows.
+        possible = having or self._having(ANY_RESOURCE)
+        if len(possible) == 1:
+            return possible[0]
+        endpoints = (mcp_path(service.namespace, service.name) for service in possible)
+        if having:
+            message = f"Several services have {uri[:200]!r}. Use one's endpoint."
+            raise Unresolved("Ambiguous", message, endpoints)
+        raise Unresolved("NotFound", f"No service lists the resource {uri[:200]!r}.", endpoints)
+
+
+class SingleService(Directory):
+    """One service's endpoint, under its own names."""
+
+    __slots__ = ("service",)
+    prefixed = False
+
+    def __init__(self, service: Service) -> None:
+        super().__init__({service.name: service}, frozenset([service.name]))
+        self.service = service
+
+    def resolve(self, kind: Kind, name: str) -> tuple[Service, str]:
+        if name not in self.service.listing.of(kind):
+            raise self._not_found(kind, name, [self.service], name)
+        return self.service, name
+
+    def resolve_uri(self, uri: str) -> Service:
+        return self.service
+
+
+def _close_to(name: str, names: Iterable[str]) -> list[str]:
+    """difflib is slow, so it sees only those that share the most pairs of letters."""
+    name = name[:_COMPARED_LENGTH]
+    pairs = {name[at : at + 2] for at in range(len(name) - 1)}
+
+    def likeness(other: str) -> float:
+        return sum(map(other.__contains__, pairs)) / (len(name) + len(other))
+
+    return get_close_matches(name, nlargest(_COMPARED_CLOSELY, names, key=likeness), n=5)
+
+
+def _may_match(service: Service, uri: str, heads: Iterable[str], work: int) -> bool:
+    """Also true when there are too many templates to tell, so that a URI never falls to a neighbour."""
+    templates = service.listing.templates
+    for text in (text for head in heads for text in templates.get(head, ())):
+        if work < 0:
+            return True
+        work -= 4
+        if uri.startswith(text.partition("{")[0]):
+            work -= 50 + len(text) + len(uri)
+            if (template := _parsed(text)) and template.match(uri) is not None:
+                return True
+    return False
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: str) -> UriTemplate | None:
+    try:
+        return UriTemplate.parse(text)
+    except ValueError:
+        return None

@@ -1,0 +1,1 @@
+"""Keeps one connection to a server open, probed and catalogued."""

@@ -1,0 +1,49 @@
+"""The checks that a supervisor runs on an open connection."""
+
+import asyncio
+from time import monotonic
+
+from mcpfleet.api.spec import Health, HealthCall, McpServiceSpec
+from mcpfleet.protocol.errors import RpcError, excerpt
+from mcpfleet.protocol.messages import value
+from mcpfleet.runtime.budget import Shelf
+from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.catalogue import Catalogue, read_catalogue
+from mcpfleet.upstream.connection import Connection
+from mcpfleet.upstream.entries import KINDS, TOOLS, Entry
+
+
+async def probe(connection: Connection, health: Health, catalogue: Catalogue | None) -> float:
+    """Milliseconds that it took. Raises `Failure`."""
+    try:
+        if health.call is None:
+            return await connection.probe(health.timeout)
+        began = monotonic()
+        async with asyncio.timeout(health.timeout):
+            await _call(connection, health.call, catalogue)
+        return (monotonic() - began) * 1000
+    except TimeoutError:
+        fix = "See if it is stuck, or raise spec.health.timeout."
+        raise Failure("Timeout", f"No answer to a check in {health.timeout:g} s. {fix}") from None
+    except RpcError as error:
+        message = "The tool in spec.health.call failed. Check what it depends on."
+        raise Failure("HealthCallFailed", f"{message} It said: {excerpt(error.message)}") from None
+
+
+async def _call(connection: Connection, call: HealthCall, catalogue: Catalogue | None) -> None:
+    entry = (catalogue.of(TOOLS).get(call.name) if catalogue else None) or Entry(call.name, b"", b"")
+    headers = entry.headers(call.arguments) if connection.wire.modern else {}
+    params = {"name": call.name, "arguments": call.arguments}
+    result = await connection.wire.request("tools/call", params, headers)
+    if value(result, "isError") or value(result, "resultType") == "input_required":
+        blocks = value(result, "content", list[dict[str, object]]) or []
+        raise RpcError(0, " ".join(str(block.get("text", "")) for block in blocks[:5]))
+
+
+async def read(
+    connection: Connection, spec: McpServiceSpec, previous: Catalogue | None, shelf: Shelf
+) -> Catalogue:
+    offered = connection.greeting.capabilities
+    # Tools are asked for even when they are not announced: servers forget to.
+    kinds = [k for k in KINDS if (spec.tools.declared is None if k is TOOLS else k.capability in offered)]
+    return await read_catalogue(connection.wire, kinds, spec.timeouts, previous, shelf)

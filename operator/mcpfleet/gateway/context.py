@@ -1,0 +1,152 @@
+"""One MCP request from an authenticated caller, parsed no deeper than routing needs."""
+
+import asyncio
+from functools import lru_cache
+from typing import Any
+
+from aiohttp import web
+from mcp.shared.inbound import (
+    NAME_BEARING_METHODS,
+    InboundLadderRejection,
+    classify_inbound_request,
+)
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from msgspec import Raw
+from multidict import MultiMapping, istr
+
+from mcpfleet.fleet.catalogue.directory import Directory
+from mcpfleet.gateway.http.response_writer import Outlet
+from mcpfleet.gateway.mcp.sessions import Session
+from mcpfleet.gateway.ports import Caller
+from mcpfleet.protocol import messages
+from mcpfleet.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError
+from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Message, value
+
+MAX_META_BYTES = 64 << 10
+MAX_META_VALUES, MAX_META_CONTAINERS = 2000, 500
+"""It is decoded and held for the whole call, and then takes up to twenty times its size."""
+MAX_NAME_LENGTH = 8192
+MAX_ID_LENGTH = 1024
+
+_ROUTING_HEADERS = [istr(name) for name in ("MCP-Protocol-Version", "Mcp-Method", "Mcp-Name")]
+_NO_MESSAGE = Message()
+
+
+class Inbound:
+    __slots__ = (
+        *("body", "caller", "directory", "headers", "hops", "http", "message", "meta", "method", "modern"),
+        *("name", "namespace", "only", "outlet", "params", "parked", "recorded", "session"),
+    )
+    directory: Directory
+    """The services that the caller may use here."""
+    params: Fields
+    meta: dict[str, Any]
+
+    def __init__(self, http: web.BaseRequest, caller: Caller, namespace: str, only: str | None) -> None:
+        self.http = http
+        self.headers: MultiMapping[str] = http.headers
+        self.caller = caller
+        self.namespace = namespace
+        self.only = only
+        """The service, at one service's endpoint."""
+        self.outlet = Outlet(http)
+        self.hops = 0
+        """How many replicas have forwarded it."""
+        self.body = b""
+        self.message = _NO_MESSAGE
+        self.method = self.name = ""
+        self.modern = False
+        self.session: Session | None = None
+        self.parked: asyncio.Task[Fields] | None = None
+        """Its call, when that goes on after the response."""
+        self.recorded = False
+
+    @property
+    def holder(self) -> str:
+        """What state that we hand out is bound to."""
+        return f"{self.namespace}/{self.only or ''} {self.caller.uid} {self.caller.username}"
+
+    @property
+    def user(self) -> str:
+        """The finest that callers can be told apart: a session, or else a Pod, or else an account."""
+        return self.session.id if self.session else f"{self.caller.username} {self.caller.pod}"
+
+    @property
+    def capabilities(self) -> dict[str, Any]:
+        if self.modern:
+            declared: dict[str, Any] = self.meta[messages.CAPABILITIES_KEY]
+            return declared
+        return self.session.capabilities if self.session else {}
+
+    def parse(self) -> None:
+        """Raises `RpcError`."""
+        try:
+            message = messages.decode(self.body)
+        except messages.Malformed as error:
+            raise RpcError(PARSE_ERROR, f"The body is not a JSON-RPC message: {error}.", status=400) from None
+        if isinstance(message, list):
+            raise RpcError(INVALID_REQUEST, "Batches are not served. Send one message a request.", status=400)
+        if isinstance(message.id, str) and len(message.id) > MAX_ID_LENGTH:
+            raise RpcError(INVALID_REQUEST, f"The id is over {MAX_ID_LENGTH} characters.", status=400)
+        self.message = message
+        if message.jsonrpc != "2.0" or not (message.method or message.is_reply):
+            raise RpcError(INVALID_REQUEST, 'A message needs "jsonrpc": "2.0" and a method.', status=400)
+        self.method = method = message.method or ""
+        self.params = params = messages.as_fields(message.params)
+        if len(params.get("_meta", b"")) > MAX_META_CONTAINERS:
+            _check_meta(params["_meta"])
+        self.meta = value(params, "_meta", dict) or {}
+        version = self.headers.get("MCP-Protocol-Version")
+        self.modern = messages.VERSION_KEY in self.meta or not (
+            version is None or version in HANDSHAKE_PROTOCOL_VERSIONS
+        )
+        if key := NAME_BEARING_METHODS.get(method):
+            self.name = self.text(key)
+        if self.modern and method and message.id is not None:
+            self._check_envelope()
+
+    def text(self, key: str) -> str:
+        """A parameter that must be there."""
+        found: str | None = value(self.params, key, str)
+        if not found or len(found) > MAX_NAME_LENGTH:
+            raise invalid(f"{self.method} needs params.{key}, a string of 1 to {MAX_NAME_LENGTH} characters.")
+        return found
+
+    def _check_envelope(self) -> None:
+        meta, given = self.meta, self.headers.getall
+        version, capabilities = meta.get(messages.VERSION_KEY), meta.get(messages.CAPABILITIES_KEY)
+        if type(version) is not str or type(capabilities) is not dict:
+            keys = f"{messages.VERSION_KEY}, a string, and {messages.CAPABILITIES_KEY}, an object"
+            raise invalid(f"params._meta needs {keys}.", 400)
+        headers = [tuple(given(name, ())) for name in _ROUTING_HEADERS]
+        _check_routing(version, self.method, self.name, *headers)
+        if self.meta.get(messages.LOG_LEVEL_KEY, "debug") not in LOG_LEVELS:
+            raise invalid(f"{messages.LOG_LEVEL_KEY} is one of {', '.join(LOG_LEVELS)}.", 400)
+
+
+@lru_cache(maxsize=256)
+def _check_routing(version: str, method: str, name: str, *given: tuple[str, ...]) -> None:
+    """The headers must say what the body does. Calls of one tool are all alike in this."""
+    headers: dict[str, str] = {}
+    for header, values in zip(_ROUTING_HEADERS, given, strict=True):
+        if len(values) > 1:
+            raise RpcError(HEADER_MISMATCH, f"The header {header} appears more than once.", status=400)
+        headers |= {header.lower(): text for text in values}
+    meta = {messages.VERSION_KEY: version, messages.CAPABILITIES_KEY: {}}
+    params = {"_meta": meta, NAME_BEARING_METHODS.get(method): name}
+    verdict = classify_inbound_request({"method": method, "params": params}, headers=headers)
+    if isinstance(verdict, InboundLadderRejection):
+        raise RpcError(verdict.code, verdict.message, verdict.data, 400)
+
+
+def _check_meta(meta: Raw) -> None:
+    if len(meta) > MAX_META_BYTES:
+        raise invalid(f"_meta is over the limit of {MAX_META_BYTES >> 10} KiB.", 400)
+    count = bytes(meta).count
+    if count(b",") > MAX_META_VALUES or count(b"[") + count(b"{") > MAX_META_CONTAINERS:
+        limits = f"{MAX_META_VALUES} values, or {MAX_META_CONTAINERS} objects and arrays"
+        raise invalid(f"_meta has over {limits}.", 400)
+
+
+def invalid(message: str, status: int = 200) -> RpcError:
+    return RpcError(INVALID_PARAMS, message, status=status)

@@ -1,0 +1,218 @@
+"""The gateway's HTTP server: who is calling, for which agent, and how the answer goes back."""
+
+import asyncio
+import logging
+import math
+import re
+import ssl
+from collections.abc import Awaitable, Sequence
+from http import HTTPStatus
+from time import monotonic
+
+from aiohttp import web
+
+from mcpfleet.api import names
+from mcpfleet.fleet.catalogue.directory import Directory
+from mcpfleet.fleet.registry import Fleet
+from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.http.bodies import Bodies
+from mcpfleet.gateway.http.response_writer import Pieces, in_pieces
+from mcpfleet.gateway.mcp.endpoint import Endpoint
+from mcpfleet.gateway.peers import forwarding
+from mcpfleet.gateway.pipeline.records import Records
+from mcpfleet.gateway.ports import Access, Audit, Caller, Refused, Replicas, Tracer, forbidden
+from mcpfleet.gateway.rest import views
+from mcpfleet.net.http_server import Listener
+from mcpfleet.protocol import revisions
+from mcpfleet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
+from mcpfleet.protocol.messages import Params, encode
+
+log = logging.getLogger(__name__)
+
+_LABEL = "[a-z0-9-]{1,63}"
+_MCP_PATH = re.compile(f"/agents/({_LABEL})(?:/services/({_LABEL}))?/mcp/?")
+_ANY_PATH = re.compile(f"/agents/({_LABEL})(?:/services/({_LABEL}))?")
+_LOOPBACK_ORIGIN = re.compile(r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_FORWARDING_MARGIN = 1 << 20
+
+
+class Gateway:
+    def __init__(
+        self,
+        fleet: Fleet,
+        access: Access,
+        replicas: Replicas,
+        origins: Sequence[str] = (),
+        audit: Audit | None = None,
+        tracer: Tracer | None = None,
+    ) -> None:
+        self._fleet = fleet
+        self._access = access
+        self._origins = {origin.lower().rstrip("/") for origin in origins}
+        self._records = Records(audit, tracer)
+        self._bodies = Bodies()
+        self._endpoint = Endpoint(fleet, replicas, self._records, self._recheck)
+        self._listener = Listener(self._handle)
+        self.draining = False
+        """Once set, each response closes its connection, so that callers move to other replicas."""
+
+    async def listen(self, host: str, port: int, ssl_context: ssl.SSLContext | None = None) -> None:
+        # Once glibc has freed a block this large, it reuses smaller ones and stops mapping each anew.
+        # Page faults were half the cost of a 10 MB result.
+        bytes(31 << 20)
+        await self._listener.open(host, port, ssl_context)
+
+    async def close(self, grace: float) -> None:
+        """Calls in flight get `grace` seconds to finish."""
+        self.draining = True
+        endpoint, end = self._endpoint, monotonic() + grace
+        endpoint.streams.close()
+        while len(endpoint.questions) and monotonic() < end - grace / 2:  # Their answers must still get in.
+            await asyncio.sleep(0.05)
+        await self._listener.close(end - monotonic())
+        endpoint.questions.close()
+        await endpoint.peers.close()
+
+    def route(self, request: web.BaseRequest, caller: Caller) -> Awaitable[web.StreamResponse]:
+        if match := _MCP_PATH.fullmatch(request.path):
+            return self.serve(request, caller, *match.groups())
+        return views.handle(request, caller, self._fleet, self._access)
+
+    def serve(
+        self, request: web.BaseRequest, caller: Caller, namespace: str, name: str | None
+    ) -> Awaitable[web.StreamResponse]:
+        """One MCP request, to an agent or to one of its services."""
+        return self._serve(Inbound(request, caller, namespace, name))
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        caller = forwarded = None
+        try:
+            if (origin := request.headers.get("Origin")) is not None:
+                self._check_origin(origin)
+            if request.path == forwarding.PATH:
+                forwarded = self._endpoint.peers.admit(request)
+                self._listener.admit(request.protocol)
+                response = await self._serve(forwarded)
+            elif request.path == "/" and request.method == "GET":
+                response = views.sign_of_life()
+            else:
+                caller = await self._access.authenticate(_token(request))
+                self._listener.admit(request.protocol)
+                response = await self.route(request, caller)
+        except Refused as refused:
+            response = self._refuse(request, caller, refused)
+        except Exception as error:
+            # Its text could quote a request or a reply.
+            log.error(
+                "A request failed",
+                exc_info=(type(error), type(error).__new__(type(error)), error.__traceback__),
+            )
+            response = self._refuse(request, caller, Refused(500, "The gateway failed. Its log has more."))
+        if forwarded and not response.prepared:
+            # Without its receipt, the other replica would take it that nothing has run here.
+            response.headers.update(forwarded.outlet.headers)
+        if self.draining:
+            response.force_close()
+        return response
+
+    async def _serve(self, inbound: Inbound) -> web.StreamResponse:
+        request, outlet, held = inbound.http, inbound.outlet, 0
+        try:
+            inbound.directory = await self._directory(inbound)
+            if request.method not in ("POST", "GET", "DELETE"):
+                raise Refused(405, "An MCP endpoint takes POST, GET and DELETE.")
+            inbound.body = await self._bodies.read(
+                request, inbound.namespace, _FORWARDING_MARGIN if inbound.hops else 0
+            )
+            held = len(inbound.body)
+            if inbound.hops:
+                self._endpoint.peers.unpack(inbound, inbound.body)
+            try:
+                answer, status = await self._endpoint.answer(inbound), 200
+            except RpcError as error:
+                pieces, status = self._error(inbound, error)
+            else:
+                if not isinstance(answer, (dict, list)):
+                    return answer
+                pieces = _result(inbound, answer)
+            whole = outlet.whole(pieces, status)
+            return await outlet.finish(pieces, status) if whole is None else whole
+        except Refused as refused:
+            return self._refuse(request, inbound.caller, refused, inbound)
+        finally:
+            outlet.close()
+            if inbound.parked:
+                inbound.parked.add_done_callback(lambda _: self._bodies.release(inbound.namespace, held))
+            else:
+                self._bodies.release(inbound.namespace, held)
+
+    def _error(self, inbound: Inbound, error: RpcError) -> tuple[Pieces, int]:
+        if not inbound.recorded and not inbound.hops:
+            self._records.refused(inbound.caller, inbound.namespace, inbound.only, str(error.code))
+        body, status = revisions.error_for(error, inbound.modern)
+        return [encode({"jsonrpc": "2.0", "id": inbound.message.id, "error": body})], status
+
+    async def _directory(self, inbound: Inbound) -> Directory:
+        fleet, namespace, only = self._fleet, inbound.namespace, inbound.only
+        granted = await self._access.permitted(inbound.caller, "call", namespace, fleet.names(namespace))
+        if granted is not None and not (only in granted if only else granted):
+            raise forbidden(inbound.caller, "call", namespace)
+        if not only:
+            return fleet.directory(namespace, granted)
+        if not fleet.get((namespace, only)):
+            raise Refused(404, f"There is no service in {namespace} named {only}.")
+        return fleet.single(namespace, only)
+
+    async def _recheck(self, inbound: Inbound) -> Directory:
+        await self._access.authenticate(_token(inbound.http))
+        return await self._directory(inbound)
+
+    def _check_origin(self, origin: str) -> None:
+        if origin.lower() not in self._origins and not _LOOPBACK_ORIGIN.fullmatch(origin):
+            raise Refused(403, "This Origin is not allowed. An administrator lists it with --allow-origin.")
+
+    def _refuse(
+        self,
+        request: web.BaseRequest,
+        caller: Caller | None,
+        refused: Refused,
+        inbound: Inbound | None = None,
+    ) -> web.Response:
+        status = refused.status
+        reason = HTTPStatus(status).phrase.title().replace(" ", "")
+        where = _ANY_PATH.match(request.path)
+        namespace, name = (
+            (inbound.namespace, inbound.only) if inbound else where.groups() if where else (None, None)
+        )
+        self._records.refused(caller, namespace, name, reason)
+        body: Params = {"success": False, "data": None, "message": refused.message}
+        if inbound or _MCP_PATH.fullmatch(request.path):
+            code = INTERNAL_ERROR if status >= 500 else INVALID_REQUEST
+            error = {"code": code, "message": refused.message, "data": {"reason": reason}}
+            body = {"jsonrpc": "2.0", "id": inbound.message.id if inbound else None, "error": error}
+        headers = {"WWW-Authenticate": f'Bearer realm="{names.AUDIENCE}"'} if status == 401 else {}
+        if status == 405 and inbound:
+            headers["Allow"] = "POST, GET, DELETE"
+        if refused.retry_after is not None:
+            headers["Retry-After"] = str(math.ceil(refused.retry_after))
+        return web.Response(
+            body=encode(body), status=status, headers=headers, content_type="application/json"
+        )
+
+
+def _result(inbound: Inbound, answer: Params | Pieces) -> Pieces:
+    if isinstance(answer, dict):
+        result = (
+            revisions.for_new_era(answer, inbound.method) if inbound.modern else revisions.for_old_era(answer)
+        )
+        answer = in_pieces(result)
+    return [b'{"jsonrpc":"2.0","id":%b,"result":' % encode(inbound.message.id), *answer, b"}"]
+
+
+def _token(request: web.BaseRequest) -> str:
+    # The API server's Service proxy keeps Authorization for itself.
+    given = request.headers.get("Mcpfleet-Authorization") or request.headers.get("Authorization", "")
+    scheme, _, token = given.partition(" ")
+    if scheme.lower() != "bearer" or not token:
+        raise Refused(401, f"Send a ServiceAccount token with audience {names.AUDIENCE}, as a Bearer token.")
+    return token.strip()

@@ -1,0 +1,1 @@
+"""The MCP methods, the sessions of legacy callers, and notification streams."""

@@ -1,0 +1,163 @@
+"""Every open stream of notices: their limits, and which of them hear what."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from mcpfleet.fleet.registry import Fleet
+from mcpfleet.fleet.service import Service
+from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.mcp.changes import Changes
+from mcpfleet.gateway.mcp.sessions import Session, Wishes
+from mcpfleet.gateway.mcp.stream import Notice, Stream
+from mcpfleet.gateway.mcp.subscriptions import Subscriptions
+from mcpfleet.gateway.pipeline.call import is_wanted
+from mcpfleet.gateway.ports import Refused
+from mcpfleet.protocol.messages import Fields, encode, notification, value
+from mcpfleet.runtime.failure import Failure
+
+STREAMS_PER_CALLER = 1000
+STREAMS_PER_AGENT = 4000
+SUBSCRIPTIONS_PER_AGENT = 10_000
+MAX_NOTICE_BYTES = 64 << 10
+"""Each stream's socket may hold a copy."""
+_GATHER_SECONDS = 0.1
+_WOKEN_TOGETHER, _PAUSE_SECONDS = 25, 0.02
+"""So that services that keep changing under many streams leave time for calls."""
+
+
+class _Audience:
+    """One agent's streams."""
+
+    def __init__(self, services: Iterable[Service]) -> None:
+        self.streams: set[Stream] = set()
+        self.by_caller: Counter[str] = Counter()
+        self.subscriptions = 0
+        self.changes = Changes(services)
+        self.telling = False
+
+    async def tell(self) -> None:
+        while self.changes and self.streams:
+            await asyncio.sleep(_GATHER_SECONDS)
+            changed = self.changes.take()
+            for count, stream in enumerate(list(self.streams) if changed else (), 1):
+                stream.wake(changed)
+                if count % _WOKEN_TOGETHER == 0:
+                    await asyncio.sleep(_PAUSE_SECONDS)
+        self.telling = False
+
+
+class Streams:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._audiences: dict[str, _Audience] = {}
+        self._by_session: dict[str, Stream] = {}
+        self._subscriptions: Subscriptions[Stream] = Subscriptions()
+        self._closed = False
+        fleet.on_change(self._on_change)
+        fleet.on_remove(self._on_change)
+        fleet.on_notice(self._on_notice)
+
+    def of(self, namespace: str) -> Iterable[Stream]:
+        return self._audiences[namespace].streams if namespace in self._audiences else ()
+
+    @contextmanager
+    def open(self, inbound: Inbound, lists: Iterable[str], wishes: Wishes) -> Iterator[Stream]:
+        namespace, who, session = inbound.namespace, inbound.caller.username, inbound.session
+        audience = self._audiences.get(namespace) or _Audience(self._fleet.directory(namespace, None))
+        self._admit(inbound, audience, wishes)
+        stream = Stream(inbound, lists, wishes, self._subscriptions)
+        if session:
+            self.end(session)  # A notice goes to one stream of a session.
+            self._by_session[session.id] = stream
+        self._audiences[namespace] = audience
+        audience.streams.add(stream)
+        audience.by_caller[who] += 1
+        audience.subscriptions += len(wishes.uris)
+        try:
+            yield stream
+        finally:
+            stream.end()
+            audience.streams.remove(stream)
+            audience.by_caller[who] -= 1
+            audience.subscriptions -= len(stream.wishes.uris)
+            if not audience.by_caller[who]:
+                del audience.by_caller[who]
+            if not audience.streams:
+                del self._audiences[namespace]
+            if session and self._by_session.get(session.id) is stream:
+                del self._by_session[session.id]
+
+    async def wish(self, session: Session, wishes: Wishes) -> None:
+        if stream := self._by_session.get(session.id):
+            audience = self._audiences[stream.inbound.namespace]
+            audience.subscriptions += len(wishes.uris) - len(stream.wishes.uris)
+            stream.wishes = wishes
+            if audience.subscriptions > SUBSCRIPTIONS_PER_AGENT:
+                stream.end()  # The wish may have come from another replica. Opening it again says why.
+            await stream.subscribe()
+
+    def end(self, session: Session) -> None:
+        if stream := self._by_session.get(session.id):
+            stream.end()
+
+    def close(self) -> None:
+        self._closed = True
+        for audience in self._audiences.values():
+            for stream in audience.streams:
+                stream.end()
+
+    def _admit(self, inbound: Inbound, audience: _Audience, wishes: Wishes) -> None:
+        if self._closed:
+            raise Refused(503, "This replica is stopping. Open the stream again.", 1)
+        if not inbound.outlet.takes_events:
+            raise Refused(406, "A stream needs the header Accept: text/event-stream.")
+        own = audience.by_caller[inbound.caller.username]
+        if own >= STREAMS_PER_CALLER or len(audience.streams) >= STREAMS_PER_AGENT:
+            limits = f"{STREAMS_PER_CALLER} for a caller and {STREAMS_PER_AGENT} for an agent"
+            raise Refused(429, f"Too many open streams. The limits are {limits}.", 5)
+        if audience.subscriptions + len(wishes.uris) > SUBSCRIPTIONS_PER_AGENT:
+            raise Refused(
+                429, f"An agent's streams may follow {SUBSCRIPTIONS_PER_AGENT} resources in all.", 5
+            )
+
+    def _on_change(self, service: Service) -> None:
+        if audience := self._audiences.get(service.namespace):
+            audience.changes.note(service.name, self._fleet.get(service.desired.key))
+            if not audience.telling:
+                audience.telling = True
+                self._fleet.around.spawn(audience.tell())
+
+    def _on_notice(self, service: Service, method: str, params: Fields) -> None:
+        if service.namespace in self._audiences:
+            with suppress(Failure):
+                if method == "notifications/resources/updated":
+                    self._updated(service, method, params)
+                elif method == "notifications/message" and _is_small(params):
+                    self._logged(service, method, params)
+
+    def _updated(self, service: Service, method: str, params: Fields) -> None:
+        if not _is_small(params):
+            params = {key: params[key] for key in params.keys() & {"uri"}}
+        uri = value(params, "uri", str) if _is_small(params) else None
+        if uri and (streams := self._subscriptions.following(service, uri)):
+            notice = Notice(method, service.redacted(params))
+            for stream in streams:
+                if stream.covers(service):
+                    stream.send(notice)
+
+    def _logged(self, service: Service, method: str, params: Fields) -> None:
+        """Outside a call, only the older era has log messages."""
+        message = notification(method, service.redacted(params))
+        for stream in self.of(service.namespace):
+            if (
+                not stream.inbound.modern
+                and stream.covers(service)
+                and is_wanted(params, stream.wishes.level)
+            ):
+                stream.inbound.outlet.send(message)
+
+
+def _is_small(params: Fields) -> bool:
+    return len(encode(params)) <= MAX_NOTICE_BYTES

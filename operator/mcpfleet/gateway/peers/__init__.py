@@ -1,0 +1,1 @@
+"""Forwarding between replicas, and which replica holds a caller's state."""

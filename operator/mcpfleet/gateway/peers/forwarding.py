@@ -1,0 +1,157 @@
+"""Hands a request to another replica. Neither the caller's token nor any plain text goes with it."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from cachetools import TTLCache
+from multidict import CIMultiDict
+
+from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.http import response_writer
+from mcpfleet.gateway.ports import Caller, Refused, Replicas
+from mcpfleet.gateway.seal import Seal, Sealed
+from mcpfleet.runtime.deadline import within
+from mcpfleet.runtime.failure import Failure
+
+PATH = "/replica"
+HEADER = "Mcpfleet-Replica"
+MAX_HOPS = 2
+_CONNECT_SECONDS = 2
+_VALID_SECONDS = 120
+_RECEIPTS_KEPT = 100_000
+_CARRIED = ("mcp-", "traceparent", "tracestate", "baggage")
+_Cargo = tuple[list[tuple[str, str]], bytes]
+
+
+class Waybill(Sealed):
+    receipt: str
+    """The peer sends it back, which proves that it has the key: its address may have gone to another Pod."""
+    username: str
+    uid: str
+    groups: tuple[str, ...]
+    pod: str
+    namespace: str
+    only: str | None
+    hops: int
+
+
+class PeerGone(Exception):
+    """That replica has ended, and did not take the request."""
+
+
+class Peers:
+    def __init__(self, replicas: Replicas, seal: Seal) -> None:
+        self.own = replicas.own
+        self._replicas = replicas
+        self._seal = seal
+        self._taken: TTLCache[str, bool] = TTLCache(_RECEIPTS_KEPT, 2 * _VALID_SECONDS)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def forward(self, inbound: Inbound, peer: str, patience: float) -> web.StreamResponse:
+        """The peer's response, relayed. Raises `PeerGone` or `Failure`."""
+        try:
+            async with asyncio.timeout(patience + _CONNECT_SECONDS):
+                response = await self._send(inbound, peer)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            refused = isinstance(getattr(error, "os_error", None), ConnectionRefusedError)
+            if refused or peer not in await self._replicas.peers():
+                raise PeerGone from None
+            raise Unreached from None
+        except (aiohttp.ClientError, TimeoutError):
+            raise Failure("ReplicaLost", "The replica that held this call stopped answering.") from None
+        async with response:
+            return await _pipe(response, inbound)
+
+    async def tell_all(self, inbound: Inbound) -> None:
+        """For what any replica may need to know. One that is away misses it."""
+        if not inbound.hops:
+            await asyncio.gather(*(self._tell(inbound, peer) for peer in await self._replicas.peers()))
+
+    def admit(self, request: web.BaseRequest) -> Inbound:
+        """A forwarded request, with its body still to be read and unpacked."""
+        bill = self._seal.open(Waybill, request.headers.get(HEADER, ""), self.own)
+        if not bill:
+            raise Refused(410, "This request is not for this replica.")
+        if bill.receipt in self._taken:
+            raise Refused(409, "This request has been taken before.")
+        self._taken[bill.receipt] = True
+        caller = Caller(bill.username, bill.uid, bill.groups, bill.pod)
+        inbound = Inbound(request, caller, bill.namespace, bill.only)
+        inbound.hops = bill.hops
+        inbound.outlet.headers[HEADER] = bill.receipt
+        return inbound
+
+    def unpack(self, inbound: Inbound, sealed: bytes) -> None:
+        try:
+            plain = self._seal.decrypt(sealed, inbound.outlet.headers[HEADER])
+        except ValueError:
+            raise Refused(400, "The forwarded request was changed on its way.") from None
+        headers, inbound.body = msgspec.msgpack.decode(plain, type=_Cargo)
+        inbound.headers = CIMultiDict(headers)
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def _tell(self, inbound: Inbound, peer: str) -> None:
+        with suppress(aiohttp.ClientError, TimeoutError, PeerGone, Failure):
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                (await self._send(inbound, peer)).release()
+
+    async def _send(self, inbound: Inbound, peer: str) -> aiohttp.ClientResponse:
+        if inbound.hops >= MAX_HOPS:
+            raise Unreached
+        if self._session is None:
+            # A certificate names the Service and not a Pod. The receipt does its job.
+            connector = aiohttp.TCPConnector(ssl=False, limit=0)
+            timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
+            self._session = aiohttp.ClientSession(connector=connector, timeout=timeout)
+        who, receipt = inbound.caller, secrets.token_hex(16)
+        where = inbound.namespace, inbound.only, inbound.hops + 1
+        bill = Waybill(
+            time.time() + _VALID_SECONDS, receipt, who.username, who.uid, who.groups, who.pod, *where
+        )
+        carried = [
+            (str(name), text.encode(errors="replace").decode())
+            for name, text in inbound.headers.items()
+            if name.lower().startswith(_CARRIED)
+        ]
+        response = await self._session.request(
+            inbound.http.method,
+            peer.partition("@")[2] + PATH,
+            headers={HEADER: self._seal.close(bill, peer), "Accept": _accepted(inbound)},
+            data=self._seal.encrypt(msgspec.msgpack.encode((carried, inbound.body)), receipt),
+            allow_redirects=False,
+        )
+        if response.headers.get(HEADER) != receipt:
+            response.close()
+            raise PeerGone
+        return response
+
+
+class Unreached(Failure):
+    def __init__(self) -> None:
+        super().__init__("ReplicaUnreachable", "The replica that holds your state cannot be reached now.")
+
+
+def _accepted(inbound: Inbound) -> str:
+    return "*/*" if inbound.outlet.takes_events else "application/json"
+
+
+async def _pipe(source: aiohttp.ClientResponse, inbound: Inbound) -> web.StreamResponse:
+    kept = ("Content-Type", "Content-Length", "Cache-Control", "Retry-After", "X-Accel-Buffering")
+    headers = {name: source.headers[name] for name in kept if name in source.headers}
+    response = web.StreamResponse(status=source.status, headers=headers | inbound.outlet.headers)
+    try:
+        await response.prepare(inbound.http)
+        while chunk := await within(source.content.readany(), 2 * response_writer.KEEP_ALIVE_SECONDS):
+            await response_writer.write(inbound.http, response, chunk)
+    except (aiohttp.ClientError, TimeoutError, ConnectionError):
+        if inbound.http.transport:
+            inbound.http.transport.abort()  # Half a reply must not look whole.
+    return response

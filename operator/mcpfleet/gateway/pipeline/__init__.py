@@ -1,0 +1,1 @@
+"""The stages that a call passes on its way to a backend."""

@@ -1,0 +1,1 @@
+"""The REST views and their OpenAPI description."""

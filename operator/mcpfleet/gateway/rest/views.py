@@ -1,0 +1,245 @@
+"""The REST views: live ServiceInfo, tools, and the connection test."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from mcpfleet.api import names
+from mcpfleet.api.info import Json, service_info
+from mcpfleet.api.redact import redacted
+from mcpfleet.api.tools import tool_digest
+from mcpfleet.fleet.catalogue.directory import Directory, Unresolved
+from mcpfleet.fleet.registry import Fleet
+from mcpfleet.fleet.service import Service
+from mcpfleet.fleet.supervisor.diagnosis import Step
+from mcpfleet.gateway.ports import Access, Caller, Refused, Right, forbidden
+from mcpfleet.gateway.rest import openapi
+from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.entries import TOOLS
+
+_AGENT = rf"/agents/(?P<namespace>{names.DNS_LABEL})"
+_SERVICE = rf"{_AGENT}/services/(?P<name>{names.DNS_LABEL})"
+# Other annotations stay out: kubectl's last-applied-configuration holds the whole spec.
+_ANNOTATIONS = (names.ORIGINAL_NAME, names.ORIGINAL_AGENT, names.RESTARTED_AT, names.REFRESHED_AT)
+_BETWEEN_PAUSES = 20
+_NO_NAMES: frozenset[str] = frozenset()
+_checks: dict[Service, asyncio.Task[list[Step]]] = {}
+
+
+async def handle(
+    request: web.BaseRequest, caller: Caller, fleet: Fleet, access: Access
+) -> web.StreamResponse:
+    if request.path == "/openapi.json" and request.method == "GET":
+        return _json(openapi.document())
+    for method, path, view in _ROUTES:
+        if match := re.fullmatch(f"{path}/?", request.path):
+            if request.method != method:
+                raise Refused(405, f"This route takes {method}.")
+            try:
+                data, message = await view(_Views(request, caller, fleet, access), **match.groupdict())
+            except Unresolved as error:
+                data = {"reason": error.reason, "candidates": error.candidates}
+                status = 409 if error.reason == "Ambiguous" else 404
+                return _json({"success": False, "data": data, "message": str(error)}, status)
+            return _json({"success": True, "data": data, "message": message})
+    raise Refused(404, "There is no such route. MCP is at /agents/NAMESPACE/mcp; /openapi.json has the rest.")
+
+
+def sign_of_life() -> web.Response:
+    """The one answer that takes no token."""
+    return _json({"success": True, "data": None, "message": "This is an mcpfleet gateway."})
+
+
+def _json(body: Json, status: int = 200) -> web.Response:
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    return web.Response(
+        body=msgspec.json.encode(body), status=status, headers=headers, content_type="application/json"
+    )
+
+
+class _Views:
+    """What one request may see. Each view gives the envelope's data and message."""
+
+    def __init__(self, request: web.BaseRequest, caller: Caller, fleet: Fleet, access: Access) -> None:
+        self._query = request.query
+        self._form = request.query.get("as", "info")
+        if self._form not in ("info", "manifest", "status"):
+            raise Refused(400, "The parameter `as` is info, manifest or status.")
+        self._caller = caller
+        self._fleet = fleet
+        self._access = access
+
+    async def store_services(self) -> tuple[Any, str]:
+        everywhere = await self._access.permitted(self._caller, "list", "", _NO_NAMES) is None
+        services: list[Service] = []
+        for namespace in sorted({namespace for namespace, _ in self._fleet.services}):
+            if everywhere:
+                granted = None
+            elif self._caller.username.startswith(f"system:serviceaccount:{namespace}:"):
+                granted = await self._readable(namespace)
+            else:  # Asking about each service of each other agent would flood the API server.
+                granted = await self._access.permitted(self._caller, "list", namespace, _NO_NAMES)
+            services += self._fleet.directory(namespace, granted)
+        return await self._all(services, store_view=True)
+
+    async def agent_services(self, namespace: str) -> tuple[Any, str]:
+        granted = await self._readable(namespace)
+        if granted == _NO_NAMES:
+            raise forbidden(self._caller, "list", namespace)
+        return await self._all(list(self._fleet.directory(namespace, granted)))
+
+    async def service(self, namespace: str, name: str) -> tuple[Any, str]:
+        service = await self._service("get", namespace, name)
+        history = [{"time": time, "ms": ms, "ok": ok} for time, ms, ok in service.health.history]
+        return self._one(service, history=history), f"{name} is {service.health.state}."
+
+    async def check(self, namespace: str, name: str) -> tuple[Any, str]:
+        service = await self._service("get", namespace, name)
+        if service not in _checks:  # Those who ask meanwhile share it, so a flood opens one connection.
+            _checks[service] = asyncio.create_task(service.check())
+            _checks[service].add_done_callback(lambda _: _checks.pop(service))
+        steps = await asyncio.shield(_checks[service])
+        failed = next((step for step in steps if step.ok is False), None)
+        message = f"{failed.name} failed: {failed.detail}" if failed else "The connection works."
+        return {"ok": not failed, "steps": [step._asdict() for step in steps]}, message
+
+    async def offered(self, namespace: str, name: str) -> tuple[Any, str]:
+        """Withheld definitions are for a reviewer, so the right to call is not enough."""
+        await self._service("get", namespace, name)
+        service = await self._service("call", namespace, name)
+        await _known(service)
+        if not service.known:
+            raise Refused(503, f"{name} has not listed its tools: {service.explain(service.health.message)}")
+        drifted, redactor = set(service.drifted), service.supervisor.redactor
+        tools = []
+        for tool, entry in sorted(service.offered.items()):
+            definition = entry.definition
+            shown = redactor.data(definition) if service.owner else definition
+            digest = tool_digest(definition)
+            tools.append({"name": tool, "digest": digest, "drifted": tool in drifted, "definition": shown})
+            await _pause(len(tools))
+        return tools, _counted(tools, "tool")
+
+    async def tools(self, namespace: str) -> tuple[Any, str]:
+        if within := self._query.get("service"):
+            await self._service("call", namespace, within)
+            directory = self._fleet.directory(namespace, frozenset([within]))
+        else:
+            directory = await self._callable(namespace)
+        if "name" in self._query:
+            return [await _resolved(directory, self._query["name"])], "1 service"
+        groups = [_group(service, _listed(service)) for service in directory]
+        return groups, _counted(groups, "service")
+
+    async def callable(self, namespace: str) -> tuple[Any, str]:
+        services = [service.name for service in await self._callable(namespace)]
+        return services, _counted(services, "service")
+
+    async def _callable(self, namespace: str) -> Directory:
+        granted = await self._granted("call", namespace)
+        if granted == _NO_NAMES:
+            raise forbidden(self._caller, "call", namespace)
+        return self._fleet.directory(namespace, granted)
+
+    async def _all(self, services: Iterable[Service], store_view: bool = False) -> tuple[Any, str]:
+        items = []
+        for service in services:
+            items.append(msgspec.Raw(msgspec.json.encode(self._one(service, store_view))))
+            await _pause(len(items))
+        return items, _counted(items, "service")
+
+    def _one(self, service: Service, store_view: bool = False, **live: Any) -> Json:
+        """A borrower's `desired` is its own resource, so nothing here comes from the owner's."""
+        desired, form = service.desired, self._form
+        metadata = {
+            "namespace": desired.namespace,
+            "name": desired.name,
+            "uid": desired.uid,
+            "generation": desired.generation,
+            "annotations": {
+                key: desired.annotations[key] for key in _ANNOTATIONS if key in desired.annotations
+            },
+        }
+        live["settled"] = service.settled
+        manifest = {"metadata": metadata, "status": service.status().manifest(), "live": live}
+        if form != "status":
+            manifest = redacted(manifest | {"spec": desired.spec.manifest()})
+        if form != "info":
+            return manifest
+        return service_info(
+            manifest, store_view=store_view, store_namespace=self._fleet.store_namespace
+        ).to_dict()
+
+    async def _service(self, right: Right, namespace: str, name: str) -> Service:
+        granted = await self._granted(right, namespace)
+        if granted is not None and name not in granted:
+            raise forbidden(self._caller, right, namespace)
+        if service := self._fleet.get((namespace, name)):
+            return service
+        raise Unresolved("NotFound", f"There is no service in {namespace} named {name[:63]!r}.")
+
+    async def _granted(self, right: Right, namespace: str) -> frozenset[str] | None:
+        return await self._access.permitted(self._caller, right, namespace, self._fleet.names(namespace))
+
+    async def _readable(self, namespace: str) -> frozenset[str] | None:
+        """Grants on single services usually hold `get` alone."""
+        listable = await self._granted("list", namespace)
+        if listable != _NO_NAMES:
+            return listable
+        gettable = await self._granted("get", namespace)
+        return _NO_NAMES if gettable is None else gettable
+
+
+_ROUTES: list[tuple[str, str, Any]] = [
+    ("GET", _SERVICE, _Views.service),
+    ("GET", f"{_AGENT}/services", _Views.agent_services),
+    ("GET", f"{_AGENT}/tools", _Views.tools),
+    ("GET", f"{_AGENT}/callable", _Views.callable),
+    ("GET", f"{_SERVICE}/tools", _Views.offered),
+    ("POST", f"{_SERVICE}/check", _Views.check),
+    ("GET", "/store/services", _Views.store_services),
+]
+
+
+async def _pause(done: int) -> None:
+    """A long listing takes turns with other callers."""
+    if done % _BETWEEN_PAUSES == 0:
+        await asyncio.sleep(0)
+
+
+def _counted(items: list[Any], noun: str) -> str:
+    return f"{len(items)} {noun}{'' if len(items) == 1 else 's'}"
+
+
+def _listed(service: Service) -> msgspec.Raw:
+    return msgspec.Raw(b"[%b]" % service.listing.encoded(TOOLS, prefixed=True, modern=True))
+
+
+def _group(service: Service, tools: Any) -> Json:
+    return {"service_name": names.service_name(service.name, service.desired.annotations), "tools": tools}
+
+
+async def _known(service: Service) -> None:
+    """Like a call, a look-up makes one attempt to connect."""
+    if service.known:
+        return
+    try:
+        await service.supervisor.acquire()
+    except Failure as failure:
+        cause = f"it is {service.health.state} ({failure.reason}). {service.explain(failure.message)}"
+        raise Refused(503, f"The tools of {service.name} are not known: {cause}") from None
+
+
+async def _resolved(directory: Directory, name: str) -> Json:
+    prefix, underscore, _ = name.partition("_")
+    if underscore and (named := directory.get(prefix)):
+        await _known(named)
+    service, own = directory.resolve(TOOLS, name)
+    if service.listing.hidden:
+        raise Unresolved("NotFound", f"{service.name} is suspended, so its tools are not served.")
+    position = list(service.listing.names(TOOLS).values()).index(own)
+    return _group(service, [msgspec.json.decode(_listed(service), type=list[msgspec.Raw])[position]])

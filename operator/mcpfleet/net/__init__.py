@@ -1,0 +1,1 @@
+"""HTTP and the address policy. No other package knows the private parts of aiohttp."""

@@ -1,0 +1,1 @@
+"""MCP on the wire, with no I/O: JSON-RPC, server-sent events, revisions and errors."""

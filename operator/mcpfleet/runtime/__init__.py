@@ -1,0 +1,1 @@
+"""Primitives that every layer shares: backoff, rate limits, tasks, queues and memory budgets."""

@@ -1,0 +1,91 @@
+"""Keeps open the stream on which a server announces changes."""
+
+import asyncio
+import time
+from collections.abc import Callable, Set
+from contextlib import suppress
+
+from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.messages import Params
+from mcpfleet.runtime.backoff import backoff
+from mcpfleet.runtime.deadline import within
+from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.handshake import Greeting
+from mcpfleet.upstream.transports.base import Wire
+from mcpfleet.upstream.transports.streamable_http import StreamableHttp
+
+_LONGEST_WAIT = 300.0
+_SOUND_AFTER = 5.0
+_ACK_TIMEOUT = 2.0
+
+
+class Notices:
+    def __init__(self, wire: Wire, greeting: Greeting, dropped: Callable[[], None]) -> None:
+        self._wire = wire
+        self._capabilities = greeting.capabilities
+        self._dropped = dropped
+        self._uris: Set[str] = frozenset()
+        self._task: asyncio.Task[None] | None = None
+        self._changing = asyncio.Lock()
+        self.acknowledged = asyncio.Event()
+        self.heard = "listChanged" in greeting.capabilities.get("tools", {})
+        """Whether the server would tell us of a change to its tools."""
+
+    def start(self) -> None:
+        wanted = self._filter() if self._wire.modern else isinstance(self._wire, StreamableHttp)
+        self._task = self._wire.spawn(self._keep_open()) if wanted else None
+
+    async def subscribe(self, uris: Set[str], timeout: float) -> None:
+        """Makes `uris` the resources whose updates the server sends, as far as it will."""
+        async with self._changing:
+            before, self._uris = self._uris, uris
+            if before == uris or "subscribe" not in self._capabilities.get("resources", {}):
+                return
+            if self._wire.modern:
+                return await self._reopen()
+            with suppress(Failure, TimeoutError):
+                async with asyncio.timeout(timeout):
+                    for uri in uris ^ before:
+                        with suppress(RpcError):
+                            method = "resources/subscribe" if uri in uris else "resources/unsubscribe"
+                            await self._wire.request(method, {"uri": uri})
+
+    async def _reopen(self) -> None:
+        """The old stream stays until the new one is acknowledged, so that no notice falls between them."""
+        old = self._task
+        self.acknowledged.clear()
+        self.start()
+        try:
+            if self._task:
+                with suppress(TimeoutError):
+                    await within(self.acknowledged.wait(), _ACK_TIMEOUT)
+        finally:
+            if old:
+                old.cancel()
+
+    def _filter(self) -> Params:
+        changing = (name for name, flags in self._capabilities.items() if "listChanged" in flags)
+        wanted: Params = {f"{name}ListChanged": True for name in changing}
+        return wanted | ({"resourceSubscriptions": sorted(self._uris)} if self._uris else {})
+
+    async def _keep_open(self) -> None:
+        short_lives = 0
+        while not self._wire.failure:
+            began = time.monotonic()
+            with suppress(Failure):
+                if not await self._listen():
+                    self.heard = False
+                    return
+            short_lives = short_lives + 1 if time.monotonic() - began < _SOUND_AFTER else 0
+            self._dropped()
+            await asyncio.sleep(backoff(short_lives, _LONGEST_WAIT) if short_lives else 0)
+
+    async def _listen(self) -> bool:
+        if not self._wire.modern:
+            assert isinstance(self._wire, StreamableHttp)
+            return await self._wire.listen()
+        try:
+            await self._wire.request("subscriptions/listen", {"notifications": self._filter()})
+        except RpcError:
+            return False
+        return True

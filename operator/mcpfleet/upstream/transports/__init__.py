@@ -1,0 +1,1 @@
+"""The transports to a server: stdio, Streamable HTTP and HTTP+SSE."""
