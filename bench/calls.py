@@ -44,8 +44,8 @@ class Rows:
         cases = {
             "plain": (ours.calling("json_echo"), MODERN),
             "SSE replies": (ours.calling("sse_echo"), MODERN),
-            "older callers": (ours.calling("json_echo"), LEGACY),
-            "older server": (ours.calling("old_echo"), MODERN),
+            "legacy callers": (ours.calling("json_echo"), LEGACY),
+            "legacy server": (ours.calling("old_echo"), MODERN),
             "both older, SSE replies": (ours.calling("old-sse_echo"), LEGACY),
         }
         costs = _medians(self._alternate(cases, echo(), CALLERS), attrgetter("cpu_us"))

@@ -124,7 +124,7 @@ class Rows:
         )
         fleet.aside.delete("process")
 
-        # A server of the older era holds a stream open, whose end shows its death.
+        # A server of the legacy era holds a stream open, whose end shows its death.
         with sample_server(fleet.folder, era="legacy") as server:
             fleet.aside.apply("server", server.spec)
             fleet.aside.wait("server")

@@ -90,7 +90,7 @@ class Rig:
 
         follower = Follower(self.kube, MCP_SERVICE, namespace, changed, fields=fields, metadata_only=True)
         async with running(follower), asyncio.timeout(_PATIENCE):
-            await follower.synced.wait()
+            await follower.has_synced.wait()
             while left:
                 await none_left.wait()
 

@@ -95,7 +95,7 @@ def start_operator(spare_cluster, tmp_path):
 
 @pytest.fixture(scope="session")
 def sample(tmp_path_factory):
-    """A shared sample server of the newer era, on HTTP. Leave it running."""
+    """A shared sample server of the modern era, on HTTP. Leave it running."""
     with sample_server(tmp_path_factory.mktemp("sample")) as server:
         yield server
 

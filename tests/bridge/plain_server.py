@@ -1,4 +1,4 @@
-"""A single-threaded stdio MCP server of the older era. It needs no library, and so starts at once."""
+"""A single-threaded stdio MCP server of the legacy era. It needs no library, and so starts at once."""
 
 import json
 import os

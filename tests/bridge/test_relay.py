@@ -44,8 +44,8 @@ async def test_questions_progress_and_errors(pod, era):
             question, reply = await converse(caller, params, answer)
             assert (question["method"], facts(reply)) == (method, {"result": answer})
         message = caller.message("tools/call", {"name": "s_progress"}, {"progressToken": "mine"})
-        *notices, _ = await caller.exchange(message)
-        assert [notice["params"]["progressToken"] for notice in notices] == ["mine"] * 3
+        *notifications, _ = await caller.exchange(message)
+        assert [notice["params"]["progressToken"] for notice in notifications] == ["mine"] * 3
         error = {"code": 7, "message": "No.", "data": [1]}
         assert (await caller.try_call("s_fail", error=error))["error"] == error
 
@@ -60,7 +60,7 @@ async def test_prompts_resources_and_notices(pod):
         }
         assert (await caller.result("completion/complete", completion))["completion"]["values"]
         assert "Mind the stdio." in (await caller.result("server/discover"))["instructions"]
-        async with caller.notices(["desk://stdio"]) as heard:
+        async with caller.notifications(["desk://stdio"]) as heard:
             await caller.call("s_update", uri="desk://stdio")
             await caller.call("s_retool", tools={"fresh": "New."})
             await eventually_async(lambda: {"resources/updated", "tools/list_changed"} <= set(methods(heard)))

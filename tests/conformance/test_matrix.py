@@ -15,7 +15,7 @@ CALLERS = [
     ("typescript2", "legacy"),
     ("typescript1", "legacy"),
 ]
-# HTTP+SSE is not part of the newer era.
+# HTTP+SSE is not part of the modern era.
 SERVERS = ["modern-http", "legacy-http", "legacy-sse", "modern-stdio", "legacy-stdio"]
 
 

@@ -6,7 +6,7 @@ from tests.conformance import suite
 
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 # These expect the keys that a server gives its questions, or several questions in one result.
-# A server of the older era has neither, so the gateway asks one at a time, under keys of its own.
+# A server of the legacy era has neither, so the gateway asks one at a time, under keys of its own.
 NEED_A_MODERN_SERVER = {
     "input-required-result-basic-elicitation",
     "input-required-result-ignore-extra-params",

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from mcpfleet.api.names import ALLOW_NAMESPACES
-from mcpfleet.controller.address_index import Owners
+from mcpfleet.controller.address_index import AddressIndex
 from mcpfleet.kube.client import Kube
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol.errors import NotTaken
@@ -35,9 +35,9 @@ def pod(namespace, name, address=None, phase="Running", labels=None, **spec):
 
 @pytest.fixture
 async def owners(kube):
-    owners = Owners(kube, [""])
-    async with running(*owners.followers):
-        await owners.followers[0].synced.wait()
+    owners = AddressIndex(kube, [""])
+    async with running(*owners.informers):
+        await owners.informers[0].has_synced.wait()
         yield owners
 
 
@@ -45,7 +45,7 @@ async def test_a_service_is_its_namespaces_until_it_is_opened(owners, kube, new_
     home, verdicts = new_namespace(), []
     owners.on_verdict = lambda *verdict: verdicts.append(verdict)
     address = service(home)
-    for asked in (owners, Owners(kube, [""])):  # The second has no watch to go by.
+    for asked in (owners, AddressIndex(kube, [""])):  # The second has no watch to go by.
         assert [await asked.open_to(name, address) for name in (home.name, "friend")] == [True, False]
 
     service(home, "first, friend")
@@ -95,6 +95,6 @@ async def test_opening_a_headless_service_opens_the_pods_that_it_selects(owners,
 async def test_a_failed_look_up_denies(namespace):
     powerless = namespace.kubeconfig(namespace.token(namespace.account(), audience=None))
     async with Kube(str(powerless)) as kube:
-        policy = AddressPolicy(owner=Owners(kube, [""]).open_to)
+        policy = AddressPolicy(owner=AddressIndex(kube, [""]).open_to)
         with pytest.raises(NotTaken, match="AddressLookupFailed"):
             await policy.route(namespace.name, service(namespace))

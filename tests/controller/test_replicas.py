@@ -10,7 +10,7 @@ from mcpfleet.controller.replicas import LeaseReplicas, replica_id, shared_key
 from mcpfleet.kube import leader_election
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.kinds import LEASE
-from mcpfleet.kube.leader_election import Election
+from mcpfleet.kube.leader_election import LeaderElector
 from mcpfleet.kube.leases import Installation, holder_of
 from tests.controller.cable import Cable
 from tests.controller.fixtures import running
@@ -30,7 +30,7 @@ def short_terms(monkeypatch):
 
 
 def candidate(kube, home, port):
-    return Election(kube, home, replica_id(f"http://127.0.0.1:{port}"))
+    return LeaderElector(kube, home, replica_id(f"http://127.0.0.1:{port}"))
 
 
 async def test_a_leader_that_is_cut_off_stops_before_another_starts(
@@ -102,7 +102,7 @@ async def test_peers_are_those_that_live(kube, home, monkeypatch):
     async def buried():
         return len(await kube.list(LEASE, home.namespace)) == 1
 
-    async with running(stays, stays.follower):
+    async with running(stays, stays.informer):
         async with running(dies):
             async with running(leaves):
                 await eventually_async(lambda: sees(leaves, dies))

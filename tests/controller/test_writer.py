@@ -13,7 +13,7 @@ from mcpfleet.controller.summary import Summary
 from mcpfleet.fleet.desired import Blocked, Desired
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.kube.client import Kube
-from mcpfleet.kube.leader_election import Election
+from mcpfleet.kube.leader_election import LeaderElector
 from mcpfleet.kube.leases import Installation
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.observability.metrics import EVENTS, STATUS_WRITES
@@ -33,7 +33,7 @@ async def writing(namespace):
     body = namespace.apply("one", {"command": "true"})
     async with Kube(str(namespace.kubeconfig())) as kube:
         fleet = Fleet(AddressPolicy())
-        election = Election(kube, Installation(namespace.name, "test"), "own@url")
+        election = LeaderElector(kube, Installation(namespace.name, "test"), "own@url")
         writer = status.StatusWriter(kube, fleet, election, Events(kube))
         writer.observe(key, body)
         fleet.on_change(lambda _: writer.consider(key))

@@ -9,7 +9,7 @@ from tests.support.cluster import QUICK_PROBES
 
 
 class Witness(ThreadingHTTPServer):
-    """Of the older era, so that each `initialize` is one connection made."""
+    """Of the legacy era, so that each `initialize` is one connection made."""
 
     request_queue_size = 128
 

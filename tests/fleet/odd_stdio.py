@@ -1,4 +1,4 @@
-"""A single-threaded stdio server of the older era: `odd_stdio.py [QUIRK ...]`. It starts in milliseconds."""
+"""A single-threaded stdio server of the legacy era: `odd_stdio.py [QUIRK ...]`. It starts in milliseconds."""
 
 import json
 import os

@@ -112,10 +112,10 @@ async def failure_of(work):
 class Caller:
     def __init__(self, owner=None):
         self.owner = owner or object()
-        self.notices = []
+        self.notifications = []
 
     def notice(self, method, params):
-        self.notices.append((method, decoded(params)))
+        self.notifications.append((method, decoded(params)))
 
 
 async def call(service, tool="echo", timeout=30, caller=None, meta=None, **arguments):

@@ -21,7 +21,7 @@ async def test_transport_and_era_are_detected(rig, start_sample, transport, era)
     assert await said(service, text="héllo") == "héllo"
     caller = Caller()
     await call(service, "sleep", caller=caller, meta={"progressToken": "mine"}, seconds=0.01)
-    assert [params["progress"] for _, params in caller.notices] == [0, 1]
+    assert [params["progress"] for _, params in caller.notifications] == [0, 1]
     assert all(step.ok is not False for step in await service.check())
     assert rig.states["svc"] == ["initializing", "healthy"]
 

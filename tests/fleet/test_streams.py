@@ -175,7 +175,7 @@ async def test_callers_with_the_same_progress_token_hear_only_their_own(rig, odd
         said(service, caller=caller, meta={"progressToken": 1}, text=name) for name, caller in callers.items()
     )
     assert await asyncio.gather(*calls) == ["a", "b"]
-    assert [[params["message"] for _, params in caller.notices] for caller in callers.values()] == [
+    assert [[params["message"] for _, params in caller.notifications] for caller in callers.values()] == [
         ["a"],
         ["b"],
     ]
@@ -201,4 +201,4 @@ async def test_what_a_cancelled_call_may_have_said_reaches_no_other_caller(rig, 
     await times_out(service, server, Caller(first))
     server.on["tools/call"] = lambda _: server.push("notifications/message", params={"data": "private"})
     await call(service, caller=caller)
-    assert len(caller.notices) == heard
+    assert len(caller.notifications) == heard

@@ -78,7 +78,7 @@ class Caller:
         return (await self.call(f"{service}_ledger"))["ledger"]
 
     @asynccontextmanager
-    async def notices(self, uris=(), via=None):
+    async def notifications(self, uris=(), via=None):
         """A list that fills as they come. It ends with None when the stream does."""
         if self.modern:
             wanted = {"toolsListChanged": True, "resourceSubscriptions": list(uris)}
@@ -120,5 +120,5 @@ def facts(reply):
     return json.loads(reply["result"]["content"][0]["text"])
 
 
-def methods(notices):
-    return [notice and notice["method"].removeprefix("notifications/") for notice in notices]
+def methods(notifications):
+    return [notice and notice["method"].removeprefix("notifications/") for notice in notifications]

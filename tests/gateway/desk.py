@@ -207,7 +207,9 @@ async def serve_http(port):
             await desk.listen(send)
         if request.method == "POST":
             work = desk.handle(json.loads(await request.content.read()), send, session, request.headers)
-            await (work if desk.modern else asyncio.shield(work))  # Only the newer era cancels by hanging up.
+            await (
+                work if desk.modern else asyncio.shield(work)
+            )  # Only the modern era cancels by hanging up.
         return response if response.prepared else web.Response(status=202)
 
     server = web.Server(handle, handler_cancellation=True)

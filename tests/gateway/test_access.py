@@ -62,7 +62,7 @@ async def test_a_revocation_ends_open_streams(serve, namespace, connect):
     binding = namespace.grant(account)
     new, old = [await connect(era, token=namespace.token(account)) for era in ("modern", "legacy")]
 
-    async with new.notices() as heard, old.notices() as also_heard:
+    async with new.notifications() as heard, old.notifications() as also_heard:
         namespace.revoke(binding)
         await eventually_async(lambda: methods(heard + also_heard) == [None, None])
     assert (await new.try_call("desk_echo"))["error"]["data"]["reason"] == "Forbidden"

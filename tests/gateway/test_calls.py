@@ -70,12 +70,12 @@ async def test_the_same_id_and_progress_token_from_many_callers_never_cross(serv
     async def one(number):
         caller = await connect(ERAS[number % 2], token=token)
         params = {"name": "desk_progress", "arguments": {"tag": str(number)}}
-        *notices, reply = await caller.exchange(
+        *notifications, reply = await caller.exchange(
             caller.message("tools/call", params, {"progressToken": "t"}, 1)
         )
         assert (reply["id"], facts(reply)["params"]["arguments"]) == (1, params["arguments"])
         expected = [{"progressToken": "t", "progress": step, "message": str(number)} for step in range(3)]
-        assert [notice["params"] for notice in notices] == expected
+        assert [notice["params"] for notice in notifications] == expected
 
     await asyncio.gather(*map(one, range(20)))
 

@@ -81,10 +81,11 @@ async def test_streams_bare_names_and_uris_cost_no_more_among_a_thousand_service
             declare(replica, f"s{number}", f"tool{number}")
         caller = await replica.connect("modern")
         async with AsyncExitStack() as streams:
-            await streams.enter_async_context(caller.notices(["desk://desk"]))
+            await streams.enter_async_context(caller.notifications(["desk://desk"]))
             with counting_calls() as calls:
                 heard = [
-                    await streams.enter_async_context(caller.notices(["desk://desk"])) for _ in range(20)
+                    await streams.enter_async_context(caller.notifications(["desk://desk"]))
+                    for _ in range(20)
                 ]
                 declare(replica, "s0", "changed")
                 await until(lambda: all(methods(each) == ["tools/list_changed"] for each in heard))

@@ -14,7 +14,10 @@ async def test_changes_and_updates_reach_only_those_they_concern(serve, namespac
     serve("b", server_era)
     caller, outsider = await connect(era), await connect(era, token=namespace.caller(["b"]))
 
-    async with caller.notices(["desk://one"]) as heard, outsider.notices(["desk://b"]) as overheard:
+    async with (
+        caller.notifications(["desk://one"]) as heard,
+        outsider.notifications(["desk://b"]) as overheard,
+    ):
         assert (await caller.call("a_echo"))["subscribed"] == ["desk://one"]
         for uri in ("desk://two", "desk://b", "desk://one"):
             await caller.call("a_update", uri=uri)
@@ -37,7 +40,7 @@ async def test_changes_and_updates_reach_only_those_they_concern(serve, namespac
 async def test_a_new_a_recovered_and_a_deleted_service_are_announced(serve, namespace, own_desk, connect):
     serve("first")
     caller = await connect()
-    async with caller.notices(["desk://late"]) as heard:
+    async with caller.notifications(["desk://late"]) as heard:
 
         async def announced():
             await eventually_async(lambda: "tools/list_changed" in methods(heard))
@@ -58,7 +61,7 @@ async def test_a_new_a_recovered_and_a_deleted_service_are_announced(serve, name
 async def test_a_neighbour_with_the_same_uri_does_not_end_a_subscription(serve, connect):
     serve("first", query="uris=desk://both")
     caller = await connect()
-    async with caller.notices(["desk://both"]) as heard:
+    async with caller.notifications(["desk://both"]) as heard:
         serve("second", query="uris=desk://both")
         await eventually_async(lambda: heard)
         for service in ("second", "first"):
@@ -71,7 +74,7 @@ async def test_a_neighbour_with_the_same_uri_does_not_end_a_subscription(serve, 
 async def test_a_large_log_message_is_not_copied_to_every_stream(serve, namespace, desks, connect):
     serve(era="legacy", query="tools=shout")
     caller = await connect("legacy")
-    async with caller.notices() as heard:
+    async with caller.notifications() as heard:
 
         async def logs_outside_calls_arrive():
             for size in (100_000, 1):

@@ -29,7 +29,7 @@ async def test_a_session_and_its_cancels_and_subscriptions_span_replicas(serve, 
         assert await call == []
     await started(caller, "desk", "cancelled far")
 
-    async with caller.notices(["desk://desk"], via=second) as heard:
+    async with caller.notifications(["desk://desk"], via=second) as heard:
         await caller.call("desk_update", uri="desk://desk")
         await eventually_async(lambda: "resources/updated" in methods(heard))
         async with caller.http.delete(caller.operator.url + caller.path, headers=caller.headers):
@@ -102,7 +102,7 @@ async def test_a_stopping_replica_finishes_its_calls_and_its_successor_serves_it
     call = asyncio.create_task(caller.call("desk_hold", tag="last"))
     await started(bystander, "desk", "hold last")
 
-    async with caller.notices() as heard:
+    async with caller.notifications() as heard:
         stopping = asyncio.create_task(asyncio.to_thread(second.stop))
         await eventually_async(lambda: None in heard)
     await bystander.call("desk_release", tag="last")

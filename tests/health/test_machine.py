@@ -12,7 +12,7 @@ from mcpfleet.health.machine import CONDITIONS, TRANSITIONS, diagram
 from mcpfleet.health.tracker import Health
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.runtime.token_bucket import Bucket
+from mcpfleet.runtime.token_bucket import TokenBucket
 from tests.health.seeded import seeded
 
 ROOT = Path(__file__).parents[2]
@@ -122,7 +122,7 @@ def test_backoff_grows_within_its_bounds(failures, longest, chance):
 @seeded
 @given(st.lists(st.floats(0, 2), max_size=60), st.floats(0.1, 10), st.integers(1, 5))
 def test_a_bucket_admits_no_more_than_its_burst_and_rate(gaps, rate, burst):
-    bucket, now, admitted = Bucket(rate, burst), 0, 0
+    bucket, now, admitted = TokenBucket(rate, burst), 0, 0
     for gap in gaps:
         now += gap
         if not bucket.wait(now):

@@ -7,7 +7,7 @@ import pytest
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import ConfigError, KubeError, NoConfig
-from mcpfleet.kube.informer import Follower
+from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.login import load_login
 from tests.support.waiting import eventually_async
 
@@ -61,14 +61,14 @@ async def test_a_follower_reports_a_deletion_that_an_expired_watch_hid(kube, nam
     seen = {}
     namespace.secret("kept", key="1")
     namespace.secret("deleted", key="1")
-    follower = Follower(kube, kinds.SECRET, namespace.name, seen.__setitem__)
-    task = asyncio.create_task(follower.run())
-    await follower.synced.wait()
+    informer = Informer(kube, kinds.SECRET, namespace.name, seen.__setitem__)
+    task = asyncio.create_task(informer.run())
+    await informer.has_synced.wait()
     task.cancel()
 
     namespace.kubectl("delete", "secret", "deleted")
-    follower._since = "1"  # Older than anything that the API server remembers.
-    task = asyncio.create_task(follower.run())
+    informer._since = "1"  # Older than anything that the API server remembers.
+    task = asyncio.create_task(informer.run())
     await eventually_async(lambda: seen[namespace.name, "deleted"] is None)
     namespace.secret("large", key="x" * 900_000)
     await eventually_async(lambda: seen.get((namespace.name, "large")))

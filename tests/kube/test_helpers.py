@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from mcpfleet.kube import decoding, refreshing_cache
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.refreshing_cache import Answers
-from mcpfleet.runtime.rate_limiter import Pacer
+from mcpfleet.kube.refreshing_cache import RefreshingCache
+from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
 TRICKY_TEXT = st.text('{}[]"\\a')
 JSON = st.recursive(
@@ -35,14 +35,14 @@ def test_json_too_deep_for_python_still_decodes():
 
 
 def test_each_key_has_its_own_burst_and_keeps_its_debt_among_many():
-    pacer = Pacer(per_second=0.001, burst=3)
+    pacer = KeyedRateLimiter(per_second=0.001, burst=3)
     assert [pacer.admit("noisy") for _ in range(5)] == [True, True, True, False, False]
     assert all(pacer.admit(key) for key in range(3000))
     assert not pacer.admit("noisy")
 
 
 async def test_one_question_is_asked_once_and_the_cache_is_bounded():
-    cache, asked = Answers(limit=2), []
+    cache, asked = RefreshingCache(limit=2), []
 
     async def ask():
         asked.append(1)
@@ -62,7 +62,7 @@ async def test_an_old_answer_stands_in_only_for_a_while(monkeypatch):
         return ask
 
     async def after_expiry(code):
-        cache = Answers(limit=1)
+        cache = RefreshingCache(limit=1)
         cache.put("key", "old", 0)
         return (await cache.get("key", failing(code))).value
 

@@ -1,4 +1,4 @@
-"""MCP servers of the newer era whose tools a test writes out, and changes while they run."""
+"""MCP servers of the modern era whose tools a test writes out, and changes while they run."""
 
 import json
 import secrets

@@ -34,7 +34,7 @@ class Operator(Program):
         return f"{self.url}/agents/{namespace}{f'/services/{service}' if service else ''}/mcp"
 
     def client(self, namespace, token, service=None, **options):
-        """A fastmcp Client, to enter. `mode="legacy"` makes it a caller of the older era."""
+        """A fastmcp Client, to enter. `mode="legacy"` makes it a caller of the legacy era."""
         from fastmcp import Client
 
         return Client(self.endpoint(namespace, service), auth=token, **options)

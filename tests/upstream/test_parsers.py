@@ -15,7 +15,7 @@ from mcpfleet.protocol.errors import RpcError, excerpt
 from mcpfleet.protocol.event_stream import EventStream
 from mcpfleet.protocol.lines import Lines, Overlong
 from mcpfleet.upstream.entries import KINDS, Unusable
-from mcpfleet.upstream.handshake import Greeting
+from mcpfleet.upstream.handshake import ServerInfo
 from tests.health.seeded import seeded
 
 NEWLINES = [b"\n", b"\r", b"\r\n"]
@@ -192,9 +192,9 @@ def test_a_wrong_detail_costs_only_its_field(fields):
 @given(json_with("tools", "listChanged", "name", "version"), json_with("tools", "listChanged", "name"))
 def test_any_greeting_can_be_shown(info, capabilities):
     result = messages.decode(messages.encode({"id": 1, "result": {"capabilities": capabilities}})).result
-    greeting = Greeting.of("1", info, result)
-    assert all(isinstance(text, str) for text in greeting.info.values())
-    assert all(isinstance(flags, dict) for flags in greeting.capabilities.values())
+    server_info = ServerInfo.of("1", info, result)
+    assert all(isinstance(text, str) for text in server_info.implementation.values())
+    assert all(isinstance(flags, dict) for flags in server_info.capabilities.values())
 
 
 @seeded

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from mcpfleet.api import names
-from mcpfleet.api.names import State, Transport
+from mcpfleet.api.names import State, TransportType
 
 Json = dict[str, Any]
 
@@ -63,7 +63,7 @@ class ServiceInfo:
 
     status: State
     reason: str | None
-    transport_type: Transport
+    transport_type: TransportType
     protocol_version: str | None
     server: dict[str, str] | None
     endpoint: str | None
@@ -123,7 +123,7 @@ def service_info(
         config=config,
         status=State(status.get("state", State.INITIALIZING)),
         reason=status.get("reason"),
-        transport_type=Transport(status.get("transport") or _expected_transport(spec)),
+        transport_type=TransportType(status.get("transport") or _expected_transport(spec)),
         protocol_version=status.get("protocolVersion"),
         server=status.get("server"),
         endpoint=status.get("endpoint"),
@@ -168,7 +168,7 @@ def _expected_transport(spec: Json) -> str:
     if spec.get("transport", "auto") != "auto":
         return str(spec["transport"])
     runs = "command" in spec or "image" in spec
-    return Transport.STDIO if runs and "port" not in spec else Transport.STREAMABLE_HTTP
+    return TransportType.STDIO if runs and "port" not in spec else TransportType.STREAMABLE_HTTP
 
 
 def _time(text: str | None) -> datetime | None:

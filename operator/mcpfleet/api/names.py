@@ -36,7 +36,7 @@ class State(StrEnum):
     DISCONNECTED = "disconnected"
 
 
-class Transport(StrEnum):
+class TransportType(StrEnum):
     STREAMABLE_HTTP = "streamable-http"
     SSE = "sse"
     STDIO = "stdio"

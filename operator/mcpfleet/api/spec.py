@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from mcpfleet.api.auth import Auth
 from mcpfleet.api.base import DnsLabel, Duration, FreeForm, Model, rule, rules
-from mcpfleet.api.names import Transport
+from mcpfleet.api.names import TransportType
 from mcpfleet.api.references import EnvFrom, EnvVar, Tls
 from mcpfleet.api.tools import ToolName, Tools
 
@@ -66,7 +66,7 @@ class Limits(CallerLimits):
     """Connections that each replica holds for callers when session is PerCaller."""
 
 
-class Session(StrEnum):
+class SessionMode(StrEnum):
     SHARED = "Shared"
     PER_CALLER = "PerCaller"
     STATELESS = "Stateless"
@@ -190,7 +190,7 @@ class McpServiceSpec(Model):
 
     service_ref: ServiceRef | None = None
     """Another namespace's service to offer to this agent. Its owner must grant the call right."""
-    session: Session = Session.SHARED
+    session: SessionMode = SessionMode.SHARED
     """Who shares a connection: Shared (this agent's callers), PerCaller (nobody) or Stateless (everyone)."""
 
     keep_alive: bool = True
@@ -209,5 +209,5 @@ class McpServiceSpec(Model):
     """Quotas on calls."""
 
     @property
-    def chosen_transport(self) -> Transport | None:
-        return None if self.transport == "auto" else Transport(self.transport)
+    def chosen_transport(self) -> TransportType | None:
+        return None if self.transport == "auto" else TransportType(self.transport)

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from mcpfleet.api.base import FreeForm, Model
-from mcpfleet.api.names import State, Transport
+from mcpfleet.api.names import State, TransportType
 
 MAX_TOOLS_IN_STATUS = 100
 
@@ -79,7 +79,7 @@ class McpServiceStatus(Model):
         [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
     """The state in the form that kubectl wait, Helm and Flux read."""
-    transport: Transport | None = None
+    transport: TransportType | None = None
     """The transport, as detected."""
     protocol_version: str | None = None
     """The MCP revision agreed with the server."""

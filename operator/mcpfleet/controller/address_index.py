@@ -9,10 +9,10 @@ from functools import partial
 from mcpfleet.api.names import ALLOW_NAMESPACES
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.informer import Follower, Key
+from mcpfleet.kube.informer import Informer, Key
 from mcpfleet.kube.kinds import POD, SERVICE, Kind, Object
-from mcpfleet.kube.refreshing_cache import OUTAGE_GRACE, Answers, promptly
-from mcpfleet.runtime.rate_limiter import Pacer
+from mcpfleet.kube.refreshing_cache import OUTAGE_GRACE, RefreshingCache, promptly
+from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
 _OWNED_SECONDS = 5  # Short, since a Pod's address soon passes to another.
 _NOT_OWNED_SECONDS = 1
@@ -44,31 +44,31 @@ class _Owner:
         return namespace == self.namespace or namespace in self.open_to or "*" in self.open_to
 
 
-class Owners:
+class AddressIndex:
     """Services are watched, since a server that closes idle sockets is connected to anew for each probe."""
 
     def __init__(self, kube: Kube, namespaces: Sequence[str]) -> None:
-        self.followers = [Follower(kube, SERVICE, scope, self._on_service) for scope in namespaces]
+        self.informers = [Informer(kube, SERVICE, scope, self._on_service) for scope in namespaces]
         self.on_verdict: Callable[[str, bool], None] = lambda _namespace, _allowed: None
         """Told when a Service that a namespace has asked for is opened or closed to it."""
         self._kube = kube
         self._namespaces = namespaces
         self._services: dict[str, dict[str, _Owner]] = {}
         self._by_address: dict[str, _Owner] = {}
-        self._looked_up: Answers[list[_Owner]] = Answers(20_000)
-        self._pacer = Pacer(per_second=50, burst=200)
+        self._looked_up: RefreshingCache[list[_Owner]] = RefreshingCache(20_000)
+        self._limiter = KeyedRateLimiter(per_second=50, burst=200)
 
     async def open_to(self, namespace: str, address: str) -> bool:
         """Raises `KubeError` when the look-up fails, which the policy takes as a denial."""
         if (service := self._by_address.get(address)) and self._current():
             return _ask(service, namespace)
         look_up = partial(self._look_up, namespace, address)
-        owners = (await self._looked_up.get((namespace, address), look_up)).value
+        address_index = (await self._looked_up.get((namespace, address), look_up)).value
         # Two Pods claim an address while one is being replaced: then both must agree.
-        return bool(owners) and all(self._admits(owner, namespace) for owner in owners)
+        return bool(address_index) and all(self._admits(owner, namespace) for owner in address_index)
 
     def _current(self) -> bool:
-        return all(time.monotonic() < follower.heard_at + OUTAGE_GRACE for follower in self.followers)
+        return all(time.monotonic() < informer.heard_at + OUTAGE_GRACE for informer in self.informers)
 
     def _admits(self, owner: _Owner, namespace: str) -> bool:
         if owner.admits(namespace):
@@ -80,17 +80,19 @@ class Owners:
         return any(_ask(service, namespace) for service in selecting)
 
     async def _look_up(self, namespace: str, address: str) -> tuple[list[_Owner], float]:
-        if (delay := self._pacer.delay(namespace)) > _LONGEST_WAIT:
+        if (delay := self._limiter.delay(namespace)) > _LONGEST_WAIT:
             raise KubeError(429, f"The namespace {namespace} needs too many look-ups at once.")
-        self._pacer.take(namespace)
+        self._limiter.take(namespace)
         await asyncio.sleep(delay)
-        owners = [_Owner.service(it) for it in await self._find(SERVICE, f"spec.clusterIP={address}")] or [
+        address_index = [
+            _Owner.service(it) for it in await self._find(SERVICE, f"spec.clusterIP={address}")
+        ] or [
             _Owner(pod["metadata"]["namespace"], labels=pod["metadata"].get("labels", {}))
             for pod in await self._find(POD, f"status.podIP={address}")
             if not pod["spec"].get("hostNetwork")
             and pod["status"].get("phase") not in ("Succeeded", "Failed")
         ]
-        return owners, _OWNED_SECONDS if owners else _NOT_OWNED_SECONDS
+        return address_index, _OWNED_SECONDS if address_index else _NOT_OWNED_SECONDS
 
     async def _find(self, kind: Kind, fields: str) -> list[Object]:
         lists = (promptly(self._kube.list(kind, scope, fields=fields)) for scope in self._namespaces)

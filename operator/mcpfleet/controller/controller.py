@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from mcpfleet.auth.oauth.keyring import Keyring
-from mcpfleet.controller.address_index import Owners
+from mcpfleet.controller.address_index import AddressIndex
 from mcpfleet.controller.events import Events
 from mcpfleet.controller.local import LocalServers
 from mcpfleet.controller.reconciler import Reconciler
@@ -18,8 +18,8 @@ from mcpfleet.controller.workloads.manager import Workloads
 from mcpfleet.fleet.desired import Key
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.kube.client import Kube
-from mcpfleet.kube.informer import Follower
-from mcpfleet.kube.leader_election import Election
+from mcpfleet.kube.informer import Informer
+from mcpfleet.kube.leader_election import LeaderElector
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.observability.metrics import LEADER, WATCH_AGE
 from mcpfleet.runtime.deadline import within
@@ -38,8 +38,8 @@ class Controller:
         scopes: Sequence[str],
         fleet: Fleet,
         policy: AddressPolicy,
-        owners: Owners,
-        election: Election,
+        address_index: AddressIndex,
+        election: LeaderElector,
         make_runner: MakeRunner,
         lends: Lends,
         after_kopf_starts: Callable[[], None],
@@ -53,9 +53,9 @@ class Controller:
         self._resolver = Resolver(self._sources, self._keyring, self._runner, lends)
         self._reconciler = Reconciler(fleet, self._resolver, self.writer)
         self.watch = ServiceWatch(kube, scopes, self._reconciler.observe, after_kopf_starts)
-        self._followers = [*self._sources.followers, *owners.followers]
+        self._informers = [*self._sources.informers, *address_index.informers]
 
-        owners.on_verdict = self._recheck_addresses
+        address_index.on_verdict = self._recheck_addresses
         fleet.reread = self._reread
         fleet.on_change(lambda service: self.writer.consider(service.desired.key))
         election.on_elected.append(self.writer.consider_all)
@@ -64,18 +64,18 @@ class Controller:
 
         LEADER.set_function(lambda: election.leading)
         _export_age("mcpservices", [self.watch])
-        for kind in {follower.kind for follower in self._followers}:
-            _export_age(kind.plural, [it for it in self._followers if it.kind is kind])
+        for kind in {informer.kind for informer in self._informers}:
+            _export_age(kind.plural, [it for it in self._informers if it.kind is kind])
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._events.run())
-            for follower in self._followers:
-                tasks.create_task(follower.run())
+            for informer in self._informers:
+                tasks.create_task(informer.run())
             # A Secret read before its watch has listed could be deleted unseen.
             with suppress(TimeoutError):
-                synced = asyncio.gather(*(follower.synced.wait() for follower in self._followers))
-                await within(synced, _PATIENCE_SECONDS)
+                has_synced = asyncio.gather(*(informer.has_synced.wait() for informer in self._informers))
+                await within(has_synced, _PATIENCE_SECONDS)
             if isinstance(self._runner, Workloads):
                 await self._runner.start()
             await self.watch.run()
@@ -116,5 +116,5 @@ class Controller:
         await self._reconciler.refreshed(key)
 
 
-def _export_age(resource: str, watches: Sequence[ServiceWatch | Follower]) -> None:
+def _export_age(resource: str, watches: Sequence[ServiceWatch | Informer]) -> None:
     WATCH_AGE.labels(resource).set_function(lambda: time.monotonic() - min(it.heard_at for it in watches))

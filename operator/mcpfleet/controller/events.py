@@ -12,7 +12,7 @@ from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import EVENT, MCP_SERVICE, Object
 from mcpfleet.observability.metrics import EVENTS
-from mcpfleet.runtime.rate_limiter import Pacer
+from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,8 @@ class Events:
         self._kube = kube
         self._queue: asyncio.Queue[Object] = asyncio.Queue(200)
         # Each type has its own budget, so that good news never crowds out a warning.
-        self._per_namespace = Pacer(per_second=0.5, burst=25)
-        self._overall = Pacer(per_second=2, burst=50)
+        self._per_namespace = KeyedRateLimiter(per_second=0.5, burst=25)
+        self._overall = KeyedRateLimiter(per_second=2, burst=50)
 
     def announce(self, key: Key, uid: str, before: Summary, status: Object) -> None:
         now = Summary.of(status)

@@ -13,7 +13,7 @@ from typing import NoReturn
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.informer import Follower, Key
+from mcpfleet.kube.informer import Informer, Key
 from mcpfleet.kube.kinds import LEASE, SECRET, Object, key_of
 from mcpfleet.kube.leases import Installation, holder_of
 from mcpfleet.kube.refreshing_cache import promptly
@@ -56,7 +56,7 @@ class LeaseReplicas:
     ) -> None:
         self.own = own
         self.key = key
-        self.follower = Follower(
+        self.informer = Informer(
             kube, LEASE, installation.namespace, self._on_presence, labels=installation.selector("replica")
         )
         self._kube = kube

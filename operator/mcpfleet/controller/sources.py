@@ -9,7 +9,7 @@ from functools import partial
 from mcpfleet.fleet.desired import Key
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.informer import Follower
+from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.kinds import CONFIG_MAP, SECRET, Kind, Object
 
 Reference = tuple[Kind, str]
@@ -27,8 +27,8 @@ class _Source:
 
 class Sources:
     def __init__(self, kube: Kube, namespaces: Sequence[str], changed: Callable[[Key], None]) -> None:
-        self.followers = [
-            Follower(kube, kind, namespace, partial(self._on_change, kind), metadata_only=True)
+        self.informers = [
+            Informer(kube, kind, namespace, partial(self._on_change, kind), metadata_only=True)
             for kind in (SECRET, CONFIG_MAP)
             for namespace in namespaces
         ]

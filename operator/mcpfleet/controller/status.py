@@ -16,11 +16,11 @@ from mcpfleet.fleet.service import Service
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import MCP_SERVICE, Object
-from mcpfleet.kube.leader_election import Election
+from mcpfleet.kube.leader_election import LeaderElector
 from mcpfleet.observability.metrics import STATUS_WRITES
 from mcpfleet.runtime.deadline import within
-from mcpfleet.runtime.fair_queue import Turns
-from mcpfleet.runtime.rate_limiter import Pacer
+from mcpfleet.runtime.fair_queue import FairQueue
+from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
 log = logging.getLogger(__name__)
 
@@ -54,18 +54,18 @@ class _Record:
 class StatusWriter:
     """Every replica tracks what is stored, so that a new leader writes only what differs."""
 
-    def __init__(self, kube: Kube, fleet: Fleet, election: Election, events: Events) -> None:
+    def __init__(self, kube: Kube, fleet: Fleet, election: LeaderElector, events: Events) -> None:
         self._kube = kube
         self._fleet = fleet
         self._election = election
         self._events = events
         self._records: dict[Key, _Record] = {}
-        self._awaited = Turns()  # Answers to a new spec, which someone may be waiting for.
-        self._routine = Turns()
+        self._awaited = FairQueue()  # Answers to a new spec, which someone may be waiting for.
+        self._routine = FairQueue()
         self._queued = asyncio.Event()
-        self._per_service = Pacer(per_second=1 / FLAPPING_SECONDS, burst=10)
-        self._overall = Pacer(per_second=50, burst=100)
-        self._complaints = Pacer(per_second=1 / 30, burst=1)
+        self._per_service = KeyedRateLimiter(per_second=1 / FLAPPING_SECONDS, burst=10)
+        self._overall = KeyedRateLimiter(per_second=50, burst=100)
+        self._complaints = KeyedRateLimiter(per_second=1 / 30, burst=1)
 
     def observe(self, key: Key, body: Object) -> None:
         uid, version = body["metadata"]["uid"], int(body["metadata"]["resourceVersion"])

@@ -6,7 +6,7 @@ from cachetools import LRUCache
 
 from mcpfleet.api.spec import CallerLimits, Limits
 from mcpfleet.protocol.errors import Throttled
-from mcpfleet.runtime.token_bucket import Bucket
+from mcpfleet.runtime.token_bucket import TokenBucket
 
 IN_FLIGHT_PER_SERVICE = 512
 IN_FLIGHT_PER_CALLER = 256
@@ -24,7 +24,7 @@ class Quota:
         self._most = limits.calls_in_flight or IN_FLIGHT_PER_SERVICE
         self._most_per_caller = limits.per_caller.calls_in_flight or IN_FLIGHT_PER_CALLER
         self._bucket = _bucket(limits)
-        self._buckets: LRUCache[str, Bucket | None] | None = (
+        self._buckets: LRUCache[str, TokenBucket | None] | None = (
             LRUCache(_CALLERS_REMEMBERED) if limits.per_caller.calls_per_second else None
         )
 
@@ -65,6 +65,6 @@ class Quota:
             bucket.take()
 
 
-def _bucket(limits: CallerLimits) -> Bucket | None:
+def _bucket(limits: CallerLimits) -> TokenBucket | None:
     rate = limits.calls_per_second
-    return Bucket(rate, max(rate, 1)) if rate else None
+    return TokenBucket(rate, max(rate, 1)) if rate else None

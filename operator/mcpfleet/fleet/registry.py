@@ -6,7 +6,7 @@ from mcpfleet.api.names import STORE_NAMESPACE
 from mcpfleet.api.status import McpServiceStatus
 from mcpfleet.fleet.catalogue.directory import Directory, SingleService
 from mcpfleet.fleet.desired import Borrowed, Desired, Key
-from mcpfleet.fleet.runtime import Surroundings
+from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.service import Service
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol.messages import Fields
@@ -18,7 +18,7 @@ class Fleet:
     def __init__(
         self, policy: AddressPolicy, endpoint: str = "", store_namespace: str = STORE_NAMESPACE
     ) -> None:
-        self.around = Surroundings(policy)
+        self.runtime = FleetRuntime(policy)
         self.endpoint = endpoint.rstrip("/")
         self.store_namespace = store_namespace
         self._services: dict[Key, Service] = {}
@@ -27,7 +27,7 @@ class Fleet:
         self._borrowers: dict[Key, set[Service]] = {}
         self._on_change: list[Callable[[Service], None]] = []
         self._on_remove: list[Callable[[Service], None]] = []
-        self._on_notice: list[Callable[[Service, str, Fields], None]] = []
+        self._on_notification: list[Callable[[Service, str, Fields], None]] = []
 
     @property
     def services(self) -> Mapping[Key, Service]:
@@ -36,11 +36,11 @@ class Fleet:
     @property
     def reread(self) -> Callable[[Key], Awaitable[None]] | None:
         """Reads a service's Secrets again and applies them. Used when its server answers 401."""
-        return self.around.reread
+        return self.runtime.reread
 
     @reread.setter
     def reread(self, reread: Callable[[Key], Awaitable[None]]) -> None:
-        self.around.reread = reread
+        self.runtime.reread = reread
 
     def get(self, key: Key) -> Service | None:
         return self._services.get(key)
@@ -93,7 +93,7 @@ class Fleet:
         self._borrowers.clear()
         for key in list(self._services):
             self.remove(key)
-        await self.around.finish(grace)
+        await self.runtime.finish(grace)
 
     def on_change(self, callback: Callable[[Service], None]) -> None:
         self._on_change.append(callback)
@@ -101,15 +101,15 @@ class Fleet:
     def on_remove(self, callback: Callable[[Service], None]) -> None:
         self._on_remove.append(callback)
 
-    def on_notice(self, callback: Callable[[Service, str, Fields], None]) -> None:
-        self._on_notice.append(callback)
+    def on_notification(self, callback: Callable[[Service, str, Fields], None]) -> None:
+        self._on_notification.append(callback)
 
     def announce_change(self, service: Service) -> None:
         for callback in self._on_change:
             callback(service)
 
-    def announce_notice(self, service: Service, method: str, params: Fields) -> None:
-        for callback in self._on_notice:
+    def announce_notification(self, service: Service, method: str, params: Fields) -> None:
+        for callback in self._on_notification:
             callback(service, method, params)
 
     def _update_borrowers(self, owner: Key) -> None:

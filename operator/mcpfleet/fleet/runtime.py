@@ -27,7 +27,7 @@ class Turnstile:
             await asyncio.sleep(self._pause)
 
 
-class Surroundings:
+class FleetRuntime:
     def __init__(self, policy: AddressPolicy) -> None:
         self.policy = policy
         self.reread: Callable[[Key], Awaitable[None]] | None = None

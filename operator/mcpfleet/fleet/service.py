@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from mcpfleet.api.spec import McpServiceSpec, Session
+from mcpfleet.api.spec import McpServiceSpec, SessionMode
 from mcpfleet.api.status import McpServiceStatus
 from mcpfleet.fleet import borrowing, status
 from mcpfleet.fleet.catalogue.index import Index
@@ -16,7 +16,7 @@ from mcpfleet.fleet.catalogue.view import ToolView, declared_tools, view_of
 from mcpfleet.fleet.desired import Blocked, Borrowed, Desired
 from mcpfleet.fleet.quota import Quota
 from mcpfleet.fleet.redaction import Redactor
-from mcpfleet.fleet.session_pool import Seats
+from mcpfleet.fleet.session_pool import SessionPool
 from mcpfleet.fleet.stats import CallStats
 from mcpfleet.fleet.supervisor.diagnosis import Step, diagnose
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
@@ -51,9 +51,9 @@ class Service:
         self._published: tuple[Any, ...] = ()
         self.index: Index = fleet.directory(self.namespace, None).index
         self.index.update(self)
-        self.supervisor = Supervisor(fleet.around, desired, self.namespace)
-        self.supervisor.followers.append(self)
-        self.seats = Seats(self.supervisor)
+        self.supervisor = Supervisor(fleet.runtime, desired, self.namespace)
+        self.supervisor.listeners.append(self)
+        self.session_pool = SessionPool(self.supervisor)
         self._started = False
         self._shares = False
         """Whether the supervisor is the owner's."""
@@ -88,12 +88,12 @@ class Service:
     @cached_property
     def instructions(self) -> str | None:
         """Withheld under pins, since they steer a model too and no pin covers them."""
-        greeting, specs = self.supervisor.greeting, (self.desired.spec, self.settings)
-        if not (greeting and greeting.instructions and self.listing.fingerprints):
+        server_info, specs = self.supervisor.server_info, (self.desired.spec, self.settings)
+        if not (server_info and server_info.instructions and self.listing.fingerprints):
             return None
         if any(spec.tools.pins is not None for spec in specs):
             return None
-        return self.supervisor.redactor.text(greeting.instructions)
+        return self.supervisor.redactor.text(server_info.instructions)
 
     def status(self) -> McpServiceStatus:
         return status.status_of(self)
@@ -137,7 +137,7 @@ class Service:
             self.owner = self.fleet.get(desired.target.owner)
             desired = borrowing.on_loan(desired, self.owner.desired if self.owner else None)
         lent = self.owner and not isinstance(desired.target, Blocked) and not desired.suspended
-        if self.owner and lent and desired.spec.session is Session.STATELESS:
+        if self.owner and lent and desired.spec.session is SessionMode.STATELESS:
             self._follow(self.owner.supervisor, shared=True)
             self.supervisor_changed()
         elif not self._started:
@@ -145,11 +145,11 @@ class Service:
             self.supervisor.start()
         elif self._shares or self.owner is not former_owner:
             # The old one knows the owner's whole catalogue, and the secrets that its calls may still echo.
-            self._follow(Supervisor(self.fleet.around, desired, self.namespace), shared=False)
+            self._follow(Supervisor(self.fleet.runtime, desired, self.namespace), shared=False)
             self.supervisor.start()
         else:
             if _seat_terms(self.supervisor.desired) != _seat_terms(desired):
-                self.seats.close_all()
+                self.session_pool.close_all()
             self.supervisor.configure(desired)
         self._started = True
 
@@ -160,12 +160,12 @@ class Service:
     def _follow(self, supervisor: Supervisor, shared: bool) -> None:
         if supervisor is not self.supervisor:
             self._leave()
-            self.supervisor, self._shares, self.seats = supervisor, shared, Seats(supervisor)
-            supervisor.followers.append(self)
+            self.supervisor, self._shares, self.session_pool = supervisor, shared, SessionPool(supervisor)
+            supervisor.listeners.append(self)
 
     def _leave(self) -> None:
-        self.supervisor.followers.remove(self)
-        self.seats.close_all()
+        self.supervisor.listeners.remove(self)
+        self.session_pool.close_all()
         if not self._shares:
             self.supervisor.dismiss()
 
@@ -173,8 +173,8 @@ class Service:
 
     def supervisor_heard(self, method: str, params: Fields) -> None:
         # A log line on a connection that tenants share could be any of theirs.
-        if method != "notifications/message" or len(self.supervisor.followers) == 1:
-            self.fleet.announce_notice(self, method, params)
+        if method != "notifications/message" or len(self.supervisor.listeners) == 1:
+            self.fleet.announce_notification(self, method, params)
 
     def supervisor_changed(self) -> None:
         desired, supervisor, health = self.desired, self.supervisor, self.health
@@ -182,7 +182,7 @@ class Service:
         self.__dict__.pop("instructions", None)
         now = (
             *(health.state, health.reason, health.message, supervisor.settled, supervisor.refreshed_at),
-            *(supervisor.greeting, self.listing, desired.generation, desired.annotations, desired.labels),
+            *(supervisor.server_info, self.listing, desired.generation, desired.annotations, desired.labels),
         )
         if now != self._published:
             if now[:2] != self._published[:2] and supervisor.settled:

@@ -34,7 +34,7 @@ def own_process(target: Target, key: str) -> Target:
     return target
 
 
-class Seats:
+class SessionPool:
     """A seat is never reconnected: whoever finds theirs gone is told."""
 
     def __init__(self, supervisor: Supervisor) -> None:
@@ -60,12 +60,12 @@ class Seats:
         self._opening += 1
         clearances = self._clearances
         try:
-            await connection.open(supervisor.around.policy, supervisor.budget, spec.timeouts)
-            connection.notices.start()
+            await connection.open(supervisor.runtime.policy, supervisor.budget, spec.timeouts)
+            connection.notifications.start()
             if clearances != self._clearances:
                 raise Reconfigured
         except BaseException:
-            supervisor.around.spawn(connection.close())
+            supervisor.runtime.spawn(connection.close())
             raise
         finally:
             self._opening -= 1
@@ -76,7 +76,7 @@ class Seats:
 
     def close(self, key: str) -> None:
         if connection := self._seats.pop(key, None):
-            self._supervisor.around.spawn(connection.close(drain=True))
+            self._supervisor.runtime.spawn(connection.close(drain=True))
 
     def close_all(self) -> None:
         """Also those that are still opening."""
@@ -97,13 +97,13 @@ class Seats:
 
     # Each connection's Watcher.
 
-    def on_notice(self, method: str, params: Fields) -> None:
+    def on_notification(self, method: str, params: Fields) -> None:
         """The catalogue and subscriptions belong to the shared connection."""
 
     def on_noise(self, line: bytes) -> None:
         self._supervisor.on_noise(line)
 
     def on_drop(self, connection: Connection) -> None:
-        if connection.wire.failure:
+        if connection.transport.failure:
             for key in [key for key, seat in self._seats.items() if seat is connection]:
                 self.close(key)

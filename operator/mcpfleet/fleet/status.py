@@ -28,17 +28,19 @@ def status_of(service: "Service") -> McpServiceStatus:
     learned: dict[str, Any] = {}
     if (
         (stored := service.stored)
-        and not supervisor.greeting
+        and not supervisor.server_info
         and stored.observed_generation == desired.generation
     ):
         learned = {
             key: getattr(stored, key)
             for key in ("transport", "protocol_version", "server", "tool_count", "tools")
         }
-    if greeting := supervisor.greeting:
-        learned["transport"] = supervisor.transport
-        learned["protocol_version"] = line(greeting.version)
-        learned["server"] = Server(**{key: line(text, _LONGEST_NAME) for key, text in greeting.info.items()})
+    if server_info := supervisor.server_info:
+        learned["transport"] = supervisor.transport_type
+        learned["protocol_version"] = line(server_info.version)
+        learned["server"] = Server(
+            **{key: line(text, _LONGEST_NAME) for key, text in server_info.implementation.items()}
+        )
     if service.known:
         learned["tool_count"] = len(service.tools)
         learned["tools"] = [line(tool, _LONGEST_NAME) for tool in islice(service.tools, MAX_TOOLS_IN_STATUS)]

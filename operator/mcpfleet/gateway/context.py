@@ -15,8 +15,8 @@ from msgspec import Raw
 from multidict import MultiMapping, istr
 
 from mcpfleet.fleet.catalogue.directory import Directory
-from mcpfleet.gateway.http.response_writer import Outlet
-from mcpfleet.gateway.mcp.sessions import Session
+from mcpfleet.gateway.http.response_writer import ResponseWriter
+from mcpfleet.gateway.mcp.sessions import McpSession
 from mcpfleet.gateway.ports import Caller
 from mcpfleet.protocol import messages
 from mcpfleet.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError
@@ -32,10 +32,10 @@ _ROUTING_HEADERS = [istr(name) for name in ("MCP-Protocol-Version", "Mcp-Method"
 _NO_MESSAGE = Message()
 
 
-class Inbound:
+class RequestContext:
     __slots__ = (
         *("body", "caller", "directory", "headers", "hops", "http", "message", "meta", "method", "modern"),
-        *("name", "namespace", "only", "outlet", "params", "parked", "recorded", "session"),
+        *("name", "namespace", "only", "writer", "params", "parked", "recorded", "session"),
     )
     directory: Directory
     """The services that the caller may use here."""
@@ -49,14 +49,14 @@ class Inbound:
         self.namespace = namespace
         self.only = only
         """The service, at one service's endpoint."""
-        self.outlet = Outlet(http)
+        self.writer = ResponseWriter(http)
         self.hops = 0
         """How many replicas have forwarded it."""
         self.body = b""
         self.message = _NO_MESSAGE
         self.method = self.name = ""
         self.modern = False
-        self.session: Session | None = None
+        self.session: McpSession | None = None
         self.parked: asyncio.Task[Fields] | None = None
         """Its call, when that goes on after the response."""
         self.recorded = False

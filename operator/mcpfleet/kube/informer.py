@@ -16,7 +16,7 @@ Key = tuple[str, str]
 _WATCH_SECONDS = 60  # Short, so that a connection that died in silence is soon replaced.
 
 
-class Follower:
+class Informer:
     """Calls `changed(key, object)` once per new version, with None for a deletion, even one in a watch gap.
 
     It keeps only each object's version. `changed` must not block.
@@ -34,7 +34,7 @@ class Follower:
         metadata_only: bool = False,
     ) -> None:
         self.kind = kind
-        self.synced = asyncio.Event()
+        self.has_synced = asyncio.Event()
         """Set once the first listing has been delivered."""
         self.heard_at = time.monotonic()
         """When the API server last showed that we are up to date."""
@@ -80,7 +80,7 @@ class Follower:
             self._deliver(key, None)
         self._since = page["metadata"]["resourceVersion"]
         self.heard_at = time.monotonic()
-        self.synced.set()
+        self.has_synced.set()
 
     async def _watch(self) -> None:
         async for event, item in self._kube.watch(

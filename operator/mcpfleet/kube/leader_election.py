@@ -25,7 +25,7 @@ _POLL_SECONDS = 1
 _HOST = f"{GROUP}/host"
 
 
-class Election:
+class LeaderElector:
     def __init__(self, kube: Kube, installation: Installation, own: str) -> None:
         self.on_elected: list[Callable[[], None]] = []
         self._kube = kube

@@ -22,7 +22,7 @@ Ask = Callable[[], Awaitable[tuple[V, float]]]
 
 
 @dataclass(slots=True)
-class Answer(Generic[V]):
+class CacheEntry(Generic[V]):
     value: V
     given_at: float
     refresh_at: float
@@ -33,11 +33,11 @@ class Answer(Generic[V]):
         return now > max(self.expires_at, self.given_at + OUTAGE_GRACE)
 
 
-class Answers(Generic[V]):
+class RefreshingCache(Generic[V]):
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._held: OrderedDict[Hashable, Answer[V]] = OrderedDict()
-        self._asking: dict[Hashable, asyncio.Task[Answer[V]]] = {}
+        self._held: OrderedDict[Hashable, CacheEntry[V]] = OrderedDict()
+        self._asking: dict[Hashable, asyncio.Task[CacheEntry[V]]] = {}
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._held
@@ -45,11 +45,11 @@ class Answers(Generic[V]):
     def last(self, key: Hashable) -> V | None:
         return self._held[key].value if key in self._held else None
 
-    def fresh(self, key: Hashable) -> Answer[V] | None:
+    def fresh(self, key: Hashable) -> CacheEntry[V] | None:
         answer = self._held.get(key)
         return answer if answer and time.monotonic() < answer.refresh_at else None
 
-    async def get(self, key: Hashable, ask: Ask[V]) -> Answer[V]:
+    async def get(self, key: Hashable, ask: Ask[V]) -> CacheEntry[V]:
         if answer := self.fresh(key):
             return answer
         if key not in self._asking:
@@ -60,15 +60,15 @@ class Answers(Generic[V]):
             return answer
         return await asyncio.shield(self._asking[key])
 
-    def put(self, key: Hashable, value: V, seconds: float) -> Answer[V]:
+    def put(self, key: Hashable, value: V, seconds: float) -> CacheEntry[V]:
         now = time.monotonic()
-        self._held[key] = answer = Answer(value, now, now + 0.8 * seconds, now + seconds)
+        self._held[key] = answer = CacheEntry(value, now, now + 0.8 * seconds, now + seconds)
         self._held.move_to_end(key)
         while len(self._held) > self._limit or next(iter(self._held.values())).useless(now):
             self._held.popitem(last=False)
         return answer
 
-    async def _ask(self, key: Hashable, ask: Ask[V]) -> Answer[V]:
+    async def _ask(self, key: Hashable, ask: Ask[V]) -> CacheEntry[V]:
         try:
             return self.put(key, *await ask())
         except KubeError:  # Even a refusal: an API server that is starting forbids what it will allow.

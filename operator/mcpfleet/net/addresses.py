@@ -75,7 +75,7 @@ def is_cluster_name(host: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Route:
+class CheckedAddresses:
     """The checked addresses of a host: the only ones that may be connected to."""
 
     addresses: list[str]
@@ -104,7 +104,7 @@ class AddressPolicy:
             return False
         return self.local or any(rule.matches(namespace, host, None) for rule in self._allow)
 
-    async def route(self, namespace: str, host: str) -> Route:
+    async def route(self, namespace: str, host: str) -> CheckedAddresses:
         if any(rule.matches(namespace, host, None) for rule in self._deny):
             raise _refusal(host, "is denied by the operator's --deny-address.")
         allowed: list[str] = []
@@ -121,7 +121,7 @@ class AddressPolicy:
                 public &= is_public(address)
         if not allowed:
             raise refusals[0]
-        return Route(allowed, public and not in_cluster, in_cluster)
+        return CheckedAddresses(allowed, public and not in_cluster, in_cluster)
 
     async def _resolve(self, namespace: str, host: str) -> list[str]:
         with suppress(ValueError):

@@ -36,7 +36,7 @@ class _Connection(RequestHandler):
                 self.transport.abort()
 
 
-class Listener(web.Server):
+class HttpServer(web.Server):
     def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
         super().__init__(
             handle,

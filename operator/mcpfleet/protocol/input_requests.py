@@ -15,7 +15,7 @@ CAPABILITIES = {
     "roots/list": "roots",
 }
 
-# The newer era has no word for either, and a bridge holds an older server's call open until it hears.
+# The modern era has no word for either, and a bridge holds a legacy server's call open until it hears.
 REFUSED = f"{GROUP}/refused"
 """In an answer: the error that the caller gave."""
 WITHDRAWN = f"{GROUP}/withdrawn"
@@ -35,7 +35,7 @@ def needs_input(result: Fields) -> bool:
     return "resultType" in result and value(result, "resultType", str) == "input_required"
 
 
-def questions_in(result: Fields) -> dict[str, tuple[str, Fields]]:
+def requests_in(result: Fields) -> dict[str, tuple[str, Fields]]:
     requests = value(result, "inputRequests", dict[str, _Request])
     if requests is None and value(result, "inputRequests") is not None:
         raise Failure("InvalidReply", "The server's inputRequests are not requests.")

@@ -12,7 +12,7 @@ CACHEABLE: Params = {"ttlMs": 0, "cacheScope": "private"}
 _STATUSES = {errors.METHOD_NOT_FOUND: 404, errors.MISSING_CAPABILITY: 400}
 
 
-def for_new_era(result: Params, method: str) -> Params:
+def for_modern(result: Params, method: str) -> Params:
     result.setdefault("resultType", _COMPLETE)
     result.setdefault("_meta", _OUR_META)
     if "cacheScope" in result or (method == "resources/read" and "contents" in result):
@@ -21,7 +21,7 @@ def for_new_era(result: Params, method: str) -> Params:
     return result
 
 
-def for_old_era(result: Params) -> Params:
+def for_legacy(result: Params) -> Params:
     if result.pop("resultType", None) is not None:
         result.pop("ttlMs", None)
         result.pop("cacheScope", None)
@@ -30,7 +30,7 @@ def for_old_era(result: Params) -> Params:
             if not meta:
                 del result["_meta"]
     if "structuredContent" in result and memoryview(result["structuredContent"])[0] != ord("{"):
-        del result["structuredContent"]  # Older clients refuse anything but an object.
+        del result["structuredContent"]  # Legacy clients refuse anything but an object.
     return result
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from mcpfleet.runtime.token_bucket import Bucket
+from mcpfleet.runtime.token_bucket import TokenBucket
 
 LARGE = 256 << 10
 """Smaller messages are bounded by the limits on calls in flight."""
@@ -20,8 +20,8 @@ class Budget:
         self._reading: dict[object, int] = {}
         self._sending = 0
         self._freed = asyncio.Event()
-        self._cpu = Bucket(_CPU_SHARE, _CPU_BURST_SECONDS)
-        self.shelved = 0
+        self._cpu = TokenBucket(_CPU_SHARE, _CPU_BURST_SECONDS)
+        self.reserved = 0
         """Bytes of catalogues."""
 
     def rest(self, cpu_seconds: float) -> float:
@@ -54,7 +54,7 @@ class Budget:
             self._freed.set()
 
 
-class Shelf:
+class Reservation:
     """One catalogue's part of a budget. The one that is kept and the one being read count once."""
 
     def __init__(self, budget: Budget) -> None:
@@ -65,14 +65,14 @@ class Shelf:
     def grow(self, size: int) -> bool:
         """False when the tenant has no room for that much."""
         if size > self._size:
-            if self.budget.shelved - self._size + size > CATALOGUES:
+            if self.budget.reserved - self._size + size > CATALOGUES:
                 return False
             self.keep(size)
         return True
 
     def keep(self, size: int) -> None:
         if not self._closed:
-            self.budget.shelved += size - self._size
+            self.budget.reserved += size - self._size
             self._size = size
 
     def close(self) -> None:

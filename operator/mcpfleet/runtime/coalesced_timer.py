@@ -7,7 +7,7 @@ _SECONDS = 0.05
 """Half of the shortest timeout."""
 
 
-class Soon(set[Callable[[], None]]):
+class CoalescedTimer(set[Callable[[], None]]):
     """Callbacks that run within 50 ms unless they are discarded. They share one costly timer."""
 
     _due = False

@@ -6,7 +6,7 @@ Key = tuple[str, str]
 """Namespace and name."""
 
 
-class Turns:
+class FairQueue:
     def __init__(self) -> None:
         self._waiting: OrderedDict[str, OrderedDict[str, None]] = OrderedDict()
 

@@ -3,16 +3,16 @@
 from collections.abc import Hashable
 from time import monotonic
 
-from mcpfleet.runtime.token_bucket import Bucket
+from mcpfleet.runtime.token_bucket import TokenBucket
 
 
-class Pacer:
+class KeyedRateLimiter:
     """A token bucket for each key. Those that are full again are forgotten."""
 
     def __init__(self, per_second: float, burst: int) -> None:
         self._per_second = per_second
         self._burst = burst
-        self._buckets: dict[Hashable, Bucket] = {}
+        self._buckets: dict[Hashable, TokenBucket] = {}
         self._sweep_at = 1024
 
     def delay(self, key: Hashable = None) -> float:
@@ -21,7 +21,7 @@ class Pacer:
 
     def take(self, key: Hashable = None) -> None:
         now = monotonic()
-        bucket = self._buckets.setdefault(key, Bucket(self._per_second, self._burst))
+        bucket = self._buckets.setdefault(key, TokenBucket(self._per_second, self._burst))
         bucket.wait(now)
         bucket.take()
         if len(self._buckets) > self._sweep_at:

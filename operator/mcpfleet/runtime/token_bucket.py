@@ -1,7 +1,7 @@
 """A token bucket."""
 
 
-class Bucket:
+class TokenBucket:
     __slots__ = ("_at", "_burst", "_rate", "_tokens")
 
     def __init__(self, rate: float, burst: float) -> None:

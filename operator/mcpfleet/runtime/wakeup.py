@@ -7,13 +7,13 @@ from time import monotonic
 _TICK = 0.1
 
 
-class Alarm:
+class WakeUp:
     __slots__ = ("_sleeper",)
 
     def __init__(self) -> None:
         self._sleeper: asyncio.Future[None] | None = None
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         if self._sleeper and not self._sleeper.done():
             self._sleeper.set_result(None)
 
@@ -27,7 +27,7 @@ class Alarm:
         now = monotonic()
         if until - now > 2:  # Long sleeps end on shared ticks: a wake-up costs more than a probe.
             until = math.ceil(until / _TICK) * _TICK
-        timer = loop.call_later(until - now + 0.001, self.ring)
+        timer = loop.call_later(until - now + 0.001, self.wake)
         try:
             await sleeper
         finally:

@@ -1,7 +1,7 @@
 """The names that `mcpfleet` exports."""
 
 from mcpfleet.api.info import ServiceInfo, ServiceStateMetadata
-from mcpfleet.api.names import State, Transport
+from mcpfleet.api.names import State, TransportType
 from mcpfleet.sdk.context import Context
 from mcpfleet.sdk.errors import (
     AmbiguousError,
@@ -20,7 +20,6 @@ from mcpfleet.sdk.results import CheckResult, ToolInfo, ToolResult
 from mcpfleet.sdk.store import MCPStore
 
 ServiceConnectionState = State
-TransportType = Transport
 
 __all__ = [
     "AmbiguousError",

@@ -10,10 +10,10 @@ from msgspec import Raw
 from mcpfleet.api.spec import Timeouts
 from mcpfleet.protocol.errors import METHOD_NOT_FOUND, NotTaken, RpcError, Throttled, WrongEndpoint, excerpt
 from mcpfleet.protocol.messages import MAX_VALUES, Fields, Params, crowded, value
-from mcpfleet.runtime.budget import CATALOGUES, Shelf
+from mcpfleet.runtime.budget import CATALOGUES, Reservation
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import KINDS, TOOLS, Entry, Kind, Unusable
-from mcpfleet.upstream.transports.base import Wire
+from mcpfleet.upstream.transports.base import Transport
 
 MAX_ENTRIES = 20_000
 MAX_BYTES = 16 << 20
@@ -43,10 +43,14 @@ class Catalogue:
 
 
 async def read_catalogue(
-    wire: Wire, kinds: list[Kind], timeouts: Timeouts, previous: Catalogue | None, shelf: Shelf
+    transport: Transport,
+    kinds: list[Kind],
+    timeouts: Timeouts,
+    previous: Catalogue | None,
+    reservation: Reservation,
 ) -> Catalogue:
     """A list that cannot be read keeps its last known entries, and is named in `problem`."""
-    reader = _Reader(wire, timeouts.connect, shelf)
+    reader = _Reader(transport, timeouts.connect, reservation)
     entries: dict[Kind, Mapping[str, Entry]] = {}
     tools_known, timed_out = True, False
     for kind in kinds:
@@ -67,8 +71,8 @@ async def read_catalogue(
             else:
                 why = f"failed ({excerpt(error.message)}). Check the server's logs"
             reader.problems.append(Failure("CatalogueIncomplete", f"{kind.method} {why}."))
-    if wire.failure:
-        raise wire.failure
+    if transport.failure:
+        raise transport.failure
     problems = reader.problems
     problem = Failure(problems[0].reason, " ".join(p.message for p in problems)) if problems else None
     found = {kind: entries[kind] for kind in KINDS if entries.get(kind)}
@@ -76,13 +80,13 @@ async def read_catalogue(
 
 
 class _Reader:
-    def __init__(self, wire: Wire, page_timeout: float, shelf: Shelf) -> None:
-        self._wire = wire
+    def __init__(self, transport: Transport, page_timeout: float, reservation: Reservation) -> None:
+        self._transport = transport
         self._page_timeout = page_timeout
         self.problems: list[Failure] = []
         self.cost = 0.0
-        self._shelf = shelf
-        self._shelved = 0
+        self._reservation = reservation
+        self._reserved = 0
 
     async def read(self, kind: Kind, known: Mapping[str, Entry]) -> dict[str, Entry]:
         unchanged = {entry.source: entry for entry in known.values()}
@@ -116,7 +120,7 @@ class _Reader:
         size = 0
         while True:
             async with asyncio.timeout(self._page_timeout):
-                page = await self._wire.request(kind.method, params)
+                page = await self._transport.request(kind.method, params)
             page = {name: raw.copy() for name, raw in page.items()}  # Or they keep the whole reply alive.
             size += (page_size := sum(len(name) + len(raw) for name, raw in page.items()))
             self.cost += _COST_OF_A_PAGE + page_size * _COST_OF_A_BYTE
@@ -127,8 +131,8 @@ class _Reader:
                     return items
                 items += listed
             cursor = value(page, "nextCursor", str | int)
-            # In the old era, servers end a list with "". The new era makes that a cursor like any other.
-            ended = cursor is None or cursor in cursors or (cursor == "" and not self._wire.modern)
+            # Legacy servers end a list with "". The modern era makes that a cursor like any other.
+            ended = cursor is None or cursor in cursors or (cursor == "" and not self._transport.modern)
             if too_large or len(items) > MAX_ENTRIES or (not ended and len(cursors) + 1 >= MAX_PAGES):
                 limits = f"{MAX_ENTRIES} entries, {MAX_PAGES} pages, {MAX_BYTES >> 20} MiB"
                 message = f"{kind.method} was cut at a limit: {limits}, or {MAX_VALUES} values in a page."
@@ -140,8 +144,8 @@ class _Reader:
             params = {"cursor": cursor}
 
     def _has_room(self, size: int, kind: Kind) -> bool:
-        if self._shelf.grow(self._shelved + size):
-            self._shelved += size
+        if self._reservation.grow(self._reserved + size):
+            self._reserved += size
             return True
         message = (
             f"{kind.method} was cut: this namespace's catalogues may take {CATALOGUES >> 20} MiB in all."

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Protocol
 
-from mcpfleet.api.names import Transport
+from mcpfleet.api.names import TransportType
 from mcpfleet.api.spec import Timeouts
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol import messages
@@ -14,11 +14,11 @@ from mcpfleet.protocol.errors import RpcError, WrongEndpoint, excerpt
 from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Params
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.handshake import Greeting, shake_hands
-from mcpfleet.upstream.notifications import Notices
+from mcpfleet.upstream.handshake import ServerInfo, handshake
+from mcpfleet.upstream.notifications import NotificationStream
 from mcpfleet.upstream.probing import Prober
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget, Target
-from mcpfleet.upstream.transports.base import Listener, Wire
+from mcpfleet.upstream.transports.base import CallListener, Transport
 from mcpfleet.upstream.transports.http_endpoint import HttpEndpoint
 from mcpfleet.upstream.transports.http_sse import HttpSse
 from mcpfleet.upstream.transports.stdio import Stdio
@@ -30,25 +30,25 @@ _DISCOVER_PATIENCE = 3.0
 class Watcher(Protocol):
     """Whoever holds a connection."""
 
-    def on_notice(self, method: str, params: Fields) -> None: ...
+    def on_notification(self, method: str, params: Fields) -> None: ...
 
     def on_noise(self, line: bytes) -> None: ...
 
     def on_drop(self, connection: "Connection") -> None:
-        """Its notice stream ended, or the wire broke."""
+        """Its notice stream ended, or the transport broke."""
 
 
 class Connection:
-    wire: Wire
-    greeting: Greeting
-    notices: Notices
+    transport: Transport
+    server_info: ServerInfo
+    notifications: NotificationStream
     prober: Prober
 
     def __init__(self, target: Target, watcher: Watcher) -> None:
         self.target = target
         self._watcher = watcher
         self.last_used = time.monotonic()
-        self._deadlines: dict[Listener, float] = {}
+        self._deadlines: dict[CallListener, float] = {}
         self._unanswered_since_reply: float | None = None
         self._quiet: asyncio.Event | None = None
         self._log_level = len(LOG_LEVELS)
@@ -62,12 +62,12 @@ class Connection:
         return isinstance(self.target, HttpTarget) and self.target.bridged
 
     @property
-    def transport(self) -> Transport:
-        return Transport.STDIO if self.bridged else self.wire.transport
+    def transport_type(self) -> TransportType:
+        return TransportType.STDIO if self.bridged else self.transport.type
 
     @property
     def public(self) -> bool:
-        return isinstance(self.wire, StreamableHttp | HttpSse) and self.wire.endpoint.client.public
+        return isinstance(self.transport, StreamableHttp | HttpSse) and self.transport.endpoint.client.public
 
     async def open(self, policy: AddressPolicy, budget: Budget, timeouts: Timeouts) -> None:
         """Raises `Failure`. The connection must be closed either way."""
@@ -75,53 +75,55 @@ class Connection:
         seconds: float = getattr(timeouts, limit)
         try:
             async with asyncio.timeout(seconds):
-                self.greeting = await self._negotiate(policy, budget, seconds)
+                self.server_info = await self._negotiate(policy, budget, seconds)
         except TimeoutError:
             message = f"No handshake within {seconds:g} s. Check the server, or raise spec.timeouts.{limit}."
             raise Failure("Timeout", message) from None
-        self.prober = Prober(self.wire, self.greeting)
-        self.notices = Notices(self.wire, self.greeting, lambda: self._watcher.on_drop(self))
+        self.prober = Prober(self.transport, self.server_info)
+        self.notifications = NotificationStream(
+            self.transport, self.server_info, lambda: self._watcher.on_drop(self)
+        )
 
-    async def _negotiate(self, policy: AddressPolicy, budget: Budget, seconds: float) -> Greeting:
+    async def _negotiate(self, policy: AddressPolicy, budget: Budget, seconds: float) -> ServerInfo:
         target, patience = self.target, min(_DISCOVER_PATIENCE, seconds / 2)
         if isinstance(target, StdioTarget):
-            self.wire = Stdio(await target.launcher.launch(), self, budget)
+            self.transport = Stdio(await target.launcher.launch(), self, budget)
             try:
-                return await shake_hands(self.wire, patience)
+                return await handshake(self.transport, patience)
             except Failure as failure:
                 if failure.reason != "ProcessExited":
                     raise
             # Some old servers exit on any first message but initialize.
-            await self.wire.close()
-            self.wire = Stdio(await target.launcher.launch(), self, budget)
-            return await shake_hands(self.wire, patience, old_era_only=True)
+            await self.transport.close()
+            self.transport = Stdio(await target.launcher.launch(), self, budget)
+            return await handshake(self.transport, patience, legacy_only=True)
         endpoint, refusal = HttpEndpoint(target, policy), None
-        if target.transport is not Transport.SSE:
-            self.wire = StreamableHttp(endpoint, self, budget)
+        if target.transport is not TransportType.SSE:
+            self.transport = StreamableHttp(endpoint, self, budget)
             try:
-                return await shake_hands(self.wire, seconds if target.bridged else patience)
+                return await handshake(self.transport, seconds if target.bridged else patience)
             except WrongEndpoint as wrong:
                 if target.bridged:
                     raise
                 if target.transport:
                     raise _not_spoken(target.transport, wrong) from None
                 refusal = wrong
-        self.wire = HttpSse(endpoint, self, budget)
+        self.transport = HttpSse(endpoint, self, budget)
         try:
-            await self.wire.open()
+            await self.transport.open()
         except (WrongEndpoint, RpcError) as error:
-            raise refusal or _not_spoken(Transport.SSE, error) from None
-        return await shake_hands(self.wire, patience, old_era_only=True)
+            raise refusal or _not_spoken(TransportType.SSE, error) from None
+        return await handshake(self.transport, patience, legacy_only=True)
 
     async def call(
-        self, method: str, params: Params, headers: Mapping[str, str], listener: Listener, deadline: float
+        self, method: str, params: Params, headers: Mapping[str, str], listener: CallListener, deadline: float
     ) -> Fields:
-        """Sends a caller's request, whose `_meta` is in the new era's form. It enforces `deadline`."""
+        """Sends a caller's request, whose `_meta` is in the modern era's form. It enforces `deadline`."""
         self._deadlines[listener] = deadline
         try:
-            if not self.wire.modern:
-                params, headers = await self._for_old_era(params), {}
-            result = await self.wire.request(method, params, headers, listener)
+            if not self.transport.modern:
+                params, headers = await self._for_legacy(params), {}
+            result = await self.transport.request(method, params, headers, listener)
             self._unanswered_since_reply = None
             return result
         except RpcError:
@@ -136,15 +138,15 @@ class Connection:
             if self._quiet and not self._deadlines:
                 self._quiet.set()
 
-    async def _for_old_era(self, params: Params) -> Params:
+    async def _for_legacy(self, params: Params) -> Params:
         meta = params.get("_meta") or {}
         level = meta.get(messages.LOG_LEVEL_KEY)
-        if level and LOG_LEVELS.index(level) < self._log_level and "logging" in self.greeting.capabilities:
+        if level and LOG_LEVELS.index(level) < self._log_level and "logging" in self.server_info.capabilities:
             # The level belongs to the connection, so it only goes down. Each caller is filtered to its own.
             with suppress(RpcError):
-                await self.wire.request("logging/setLevel", {"level": level})
+                await self.transport.request("logging/setLevel", {"level": level})
             self._log_level = min(self._log_level, LOG_LEVELS.index(level))
-        kept = {key: item for key, item in meta.items() if key not in _NEW_ERA_KEYS}
+        kept = {key: item for key, item in meta.items() if key not in _MODERN_KEYS}
         params = params | {"_meta": kept}
         if not kept:
             del params["_meta"]
@@ -166,16 +168,16 @@ class Connection:
                 self._quiet = asyncio.Event()
                 await self._quiet.wait()
         finally:
-            if hasattr(self, "wire"):
-                await self.wire.close()
+            if hasattr(self, "transport"):
+                await self.transport.close()
 
-    # The wire's Observer.
+    # The transport's Observer.
 
-    def notice(self, method: str, params: Fields) -> None:
+    def on_notification(self, method: str, params: Fields) -> None:
         if method != "notifications/subscriptions/acknowledged":
-            self._watcher.on_notice(method, params)
-        elif hasattr(self, "notices"):
-            self.notices.acknowledged.set()
+            self._watcher.on_notification(method, params)
+        elif hasattr(self, "notifications"):
+            self.notifications.acknowledged.set()
 
     def noise(self, line: bytes) -> None:
         self._watcher.on_noise(line)
@@ -184,12 +186,12 @@ class Connection:
         self._watcher.on_drop(self)
 
 
-_NEW_ERA_KEYS = frozenset(
+_MODERN_KEYS = frozenset(
     (messages.VERSION_KEY, messages.CLIENT_INFO_KEY, messages.CAPABILITIES_KEY, messages.LOG_LEVEL_KEY)
 )
 
 
-def _not_spoken(transport: Transport, error: WrongEndpoint | RpcError) -> Failure:
+def _not_spoken(transport: TransportType, error: WrongEndpoint | RpcError) -> Failure:
     advice = f"The URL does not serve {transport}. Leave out spec.transport to have it detected."
     if isinstance(error, RpcError):
         return Failure("NotAnMcpServer", f"{advice} It said: {excerpt(error.message)}")

@@ -40,7 +40,7 @@ class Entry:
     """A tool's arguments that are mirrored into Mcp-Param headers."""
 
     def headers(self, arguments: Any) -> dict[str, str]:
-        """The new era's routing headers for a use of this entry."""
+        """The modern era's routing headers for a use of this entry."""
         mirrored = mcp_param_headers(self.header_params, arguments) if self.header_params else {}
         return {"Mcp-Name": _name_header(self.key)} | mirrored
 
@@ -137,7 +137,7 @@ KINDS = (TOOLS, PROMPTS, RESOURCES, TEMPLATES)
 
 
 def is_object_schema(schema: Any) -> bool:
-    """The only kind of schema that old-era clients accept."""
+    """The only kind of schema that legacy clients accept."""
     return _fits(schema, _ObjectSchema)
 
 

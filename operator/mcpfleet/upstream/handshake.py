@@ -1,4 +1,4 @@
-"""Agreeing on a protocol revision: fastmcp's Client negotiates, on our wire."""
+"""Agreeing on a protocol revision: fastmcp's Client negotiates, on our transport."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
@@ -25,28 +25,28 @@ from mcpfleet.protocol import messages
 from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError, WrongEndpoint, excerpt
 from mcpfleet.protocol.messages import Fields, value
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.transports.base import Wire
+from mcpfleet.upstream.transports.base import Transport
 
-# Declared to old-era servers for every caller. A question that its caller cannot take is refused then.
+# Declared to legacy servers for every caller. A question that its caller cannot take is refused then.
 _CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 _NOT_AN_ERA = ("EmptyReply", "NotAnMcpServer", "InvalidReply", "HttpError", "ConnectionLost")
 _CLIENT = Implementation.model_validate(messages.IMPLEMENTATION)
 
 
 @dataclass(frozen=True, slots=True)
-class Greeting:
+class ServerInfo:
     """What the server said of itself."""
 
     version: str
-    info: dict[str, str]
+    implementation: dict[str, str]
     capabilities: dict[str, dict[str, Any]]
     instructions: str | None = field(default=None, compare=False)
     discovered: bool = False
     """Whether it answered `server/discover`."""
 
     @classmethod
-    def of_discover(cls, result: Fields) -> "Greeting | None":
-        """None when the server offers no revision of the new era."""
+    def of_discover(cls, result: Fields) -> "ServerInfo | None":
+        """None when the server offers no revision of the modern era."""
         versions = value(result, "supportedVersions", list[str]) or []
         mutual = [version for version in MODERN_PROTOCOL_VERSIONS if version in versions]
         if not mutual:
@@ -57,7 +57,7 @@ class Greeting:
         return replace(cls.of(version, info, result), discovered=True)
 
     @classmethod
-    def of(cls, version: str, info: Any, result: Fields) -> "Greeting":
+    def of(cls, version: str, info: Any, result: Fields) -> "ServerInfo":
         info = info if isinstance(info, dict) else {}
         offered = value(result, "capabilities", dict) or {}
         return cls(
@@ -77,14 +77,14 @@ def _has(capability: Any, flag: str) -> bool:
 
 
 class _Negotiator(ClientTransport):
-    """The wire as an mcp Dispatcher. It fills the harmless gaps that the Client's validation would refuse."""
+    """The transport as an mcp Dispatcher. It fills harmless gaps that the Client would refuse."""
 
-    def __init__(self, wire: Wire, patience: float) -> None:
-        self._wire = wire
+    def __init__(self, transport: Transport, patience: float) -> None:
+        self._transport = transport
         self._patience = patience
-        self.greeting: Greeting | None = None
+        self.server_info: ServerInfo | None = None
         self.trouble: Exception | None = None
-        """The last error as the wire raised it. The Client wraps it beyond recognition."""
+        """The last error as the transport raised it. The Client wraps it beyond recognition."""
         self.discovery: Exception | None = None
 
     @asynccontextmanager
@@ -93,10 +93,10 @@ class _Negotiator(ClientTransport):
             yield session
 
     async def run(self, *_: Any, task_status: anyio.abc.TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        task_status.started()  # The wire reads by itself.
+        task_status.started()  # The transport reads by itself.
 
     async def notify(self, method: str, params: Any, opts: CallOptions | None = None) -> None:
-        """`shake_hands` sends `initialized`, once the wire knows its revision."""
+        """`handshake` sends `initialized`, once the transport knows its revision."""
 
     async def send_raw_request(
         self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
@@ -111,42 +111,42 @@ class _Negotiator(ClientTransport):
                 self.discovery = error
             if isinstance(error, RpcError):
                 raise MCPError(error.code, error.message, error.data) from None
-            if method != "initialize" and _may_be_old_era(error):
+            if method != "initialize" and _may_be_legacy(error):
                 raise MCPError(METHOD_NOT_FOUND, error.message) from None
             raise
 
     async def _discover(self, params: dict[str, Any], headers: Mapping[str, str]) -> dict[str, Any]:
         try:
             async with asyncio.timeout(self._patience):
-                result = await self._wire.request("server/discover", params, headers)
+                result = await self._transport.request("server/discover", params, headers)
         except TimeoutError:
             raise RpcError(METHOD_NOT_FOUND, "No answer to server/discover.") from None
-        self.greeting = Greeting.of_discover(result)
+        self.server_info = ServerInfo.of_discover(result)
         versions = (value(result, "supportedVersions", list[str]) or [])[:100]
         required = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", "capabilities": {}}
         return required | {"supportedVersions": versions}
 
     async def _initialize(self, params: dict[str, Any]) -> dict[str, Any]:
-        result = await self._wire.request("initialize", params | {"capabilities": _CAPABILITIES})
+        result = await self._transport.request("initialize", params | {"capabilities": _CAPABILITIES})
         if not result.keys() & {"protocolVersion", "capabilities", "serverInfo"}:
             raise Failure("NotAnMcpServer", "The server speaks JSON-RPC but not MCP. Check the spec.")
         version = value(result, "protocolVersion", str) or LATEST_HANDSHAKE_VERSION
-        self.greeting = Greeting.of(version, value(result, "serverInfo"), result)
+        self.server_info = ServerInfo.of(version, value(result, "serverInfo"), result)
         known = version if version in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
-        return {"protocolVersion": known, "capabilities": {}, "serverInfo": self.greeting.info}
+        return {"protocolVersion": known, "capabilities": {}, "serverInfo": self.server_info.implementation}
 
 
-def _may_be_old_era(failure: Failure) -> bool:
+def _may_be_legacy(failure: Failure) -> bool:
     # An outage, a 503 or a 401 says nothing about the era. A 500 may be an old server tripping on the method.
     return failure.reason in _NOT_AN_ERA or (
         failure.reason == "ServerError" and "HTTP 500" in failure.message
     )
 
 
-async def shake_hands(wire: Wire, patience: float, old_era_only: bool = False) -> Greeting:
+async def handshake(transport: Transport, patience: float, legacy_only: bool = False) -> ServerInfo:
     """`patience` is how long `server/discover` may go unanswered before `initialize` is tried."""
-    negotiator = _Negotiator(wire, patience)
-    client = Client(negotiator, mode="legacy" if old_era_only else "auto", cache=False)
+    negotiator = _Negotiator(transport, patience)
+    client = Client(negotiator, mode="legacy" if legacy_only else "auto", cache=False)
     try:
         async with client:
             agreed, modern = client.session.protocol_version, client.session.discover_result is not None
@@ -155,32 +155,32 @@ async def shake_hands(wire: Wire, patience: float, old_era_only: bool = False) -
         if isinstance(trouble, Failure):
             raise trouble from None
         if isinstance(trouble, RpcError) and (
-            greeting := await _without_discover(wire, negotiator.discovery)
+            server_info := await _without_discover(transport, negotiator.discovery)
         ):
-            return greeting
+            return server_info
         said = excerpt(str(trouble))
         message = f"The server refused the handshake. Check its logs and version. It said: {said}"
         if isinstance(trouble, RpcError) and trouble.status in (400, 404, 405):
             raise WrongEndpoint("HandshakeFailed", message, trouble.status) from None
         raise Failure("HandshakeFailed", message) from None
-    assert negotiator.greeting
-    wire.agree(agreed or LATEST_HANDSHAKE_VERSION, modern)
+    assert negotiator.server_info
+    transport.agree(agreed or LATEST_HANDSHAKE_VERSION, modern)
     if not modern:
         with suppress(RpcError, WrongEndpoint):  # Servers that have no use for it refuse it.
-            await wire.notify("notifications/initialized")
-    return negotiator.greeting
+            await transport.notify("notifications/initialized")
+    return negotiator.server_info
 
 
-async def _without_discover(wire: Wire, discovery: Exception | None) -> Greeting | None:
-    """A new-era server that has neither `server/discover` nor `initialize`."""
+async def _without_discover(transport: Transport, discovery: Exception | None) -> ServerInfo | None:
+    """A modern server that has neither `server/discover` nor `initialize`."""
     if not (isinstance(discovery, RpcError) and discovery.code == METHOD_NOT_FOUND):
         return None
-    wire.agree(LATEST_MODERN_VERSION, modern=True)
+    transport.agree(LATEST_MODERN_VERSION, modern=True)
     try:
-        result = await wire.request("tools/list", {})
+        result = await transport.request("tools/list", {})
     except RpcError:
         return None
     info = (value(result, "_meta", dict) or {}).get(messages.SERVER_INFO_KEY)
-    offered = Greeting.of(LATEST_MODERN_VERSION, info, {})
+    offered = ServerInfo.of(LATEST_MODERN_VERSION, info, {})
     offered.capabilities.update(tools={}, prompts={}, resources={})
     return offered if "tools" in result else None

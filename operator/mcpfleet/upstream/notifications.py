@@ -10,8 +10,8 @@ from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.handshake import Greeting
-from mcpfleet.upstream.transports.base import Wire
+from mcpfleet.upstream.handshake import ServerInfo
+from mcpfleet.upstream.transports.base import Transport
 from mcpfleet.upstream.transports.streamable_http import StreamableHttp
 
 _LONGEST_WAIT = 300.0
@@ -19,21 +19,21 @@ _SOUND_AFTER = 5.0
 _ACK_TIMEOUT = 2.0
 
 
-class Notices:
-    def __init__(self, wire: Wire, greeting: Greeting, dropped: Callable[[], None]) -> None:
-        self._wire = wire
-        self._capabilities = greeting.capabilities
+class NotificationStream:
+    def __init__(self, transport: Transport, server_info: ServerInfo, dropped: Callable[[], None]) -> None:
+        self._transport = transport
+        self._capabilities = server_info.capabilities
         self._dropped = dropped
         self._uris: Set[str] = frozenset()
         self._task: asyncio.Task[None] | None = None
         self._changing = asyncio.Lock()
         self.acknowledged = asyncio.Event()
-        self.heard = "listChanged" in greeting.capabilities.get("tools", {})
+        self.heard = "listChanged" in server_info.capabilities.get("tools", {})
         """Whether the server would tell us of a change to its tools."""
 
     def start(self) -> None:
-        wanted = self._filter() if self._wire.modern else isinstance(self._wire, StreamableHttp)
-        self._task = self._wire.spawn(self._keep_open()) if wanted else None
+        wanted = self._filter() if self._transport.modern else isinstance(self._transport, StreamableHttp)
+        self._task = self._transport.spawn(self._keep_open()) if wanted else None
 
     async def subscribe(self, uris: Set[str], timeout: float) -> None:
         """Makes `uris` the resources whose updates the server sends, as far as it will."""
@@ -41,14 +41,14 @@ class Notices:
             before, self._uris = self._uris, uris
             if before == uris or "subscribe" not in self._capabilities.get("resources", {}):
                 return
-            if self._wire.modern:
+            if self._transport.modern:
                 return await self._reopen()
             with suppress(Failure, TimeoutError):
                 async with asyncio.timeout(timeout):
                     for uri in uris ^ before:
                         with suppress(RpcError):
                             method = "resources/subscribe" if uri in uris else "resources/unsubscribe"
-                            await self._wire.request(method, {"uri": uri})
+                            await self._transport.request(method, {"uri": uri})
 
     async def _reopen(self) -> None:
         """The old stream stays until the new one is acknowledged, so that no notice falls between them."""
@@ -70,7 +70,7 @@ class Notices:
 
     async def _keep_open(self) -> None:
         short_lives = 0
-        while not self._wire.failure:
+        while not self._transport.failure:
             began = time.monotonic()
             with suppress(Failure):
                 if not await self._listen():
@@ -81,11 +81,11 @@ class Notices:
             await asyncio.sleep(backoff(short_lives, _LONGEST_WAIT) if short_lives else 0)
 
     async def _listen(self) -> bool:
-        if not self._wire.modern:
-            assert isinstance(self._wire, StreamableHttp)
-            return await self._wire.listen()
+        if not self._transport.modern:
+            assert isinstance(self._transport, StreamableHttp)
+            return await self._transport.listen()
         try:
-            await self._wire.request("subscriptions/listen", {"notifications": self._filter()})
+            await self._transport.request("subscriptions/listen", {"notifications": self._filter()})
         except RpcError:
             return False
         return True

@@ -3,25 +3,25 @@
 import asyncio
 from time import monotonic
 
-from mcpfleet.api.names import Transport
+from mcpfleet.api.names import TransportType
 from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError, SessionLost, Throttled, WrongEndpoint
 from mcpfleet.protocol.messages import encode
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.handshake import Greeting
-from mcpfleet.upstream.transports.base import Wire
+from mcpfleet.upstream.handshake import ServerInfo
+from mcpfleet.upstream.transports.base import Transport
 
 _DISCOVER = "server/discover"
 _FALLBACKS = ("resources/templates/list", "tools/list")
 
 
 class Prober:
-    def __init__(self, wire: Wire, greeting: Greeting) -> None:
-        self._wire = wire
-        self._greeting = greeting
-        self._methods = (_DISCOVER if wire.modern else "ping", *_FALLBACKS)
+    def __init__(self, transport: Transport, server_info: ServerInfo) -> None:
+        self._transport = transport
+        self._greeting = server_info
+        self._methods = (_DISCOVER if transport.modern else "ping", *_FALLBACKS)
         self.rank = 0
         """Which method is the probe."""
-        self.proven = greeting.discovered
+        self.proven = server_info.discovered
         """Whether the server is known to answer it."""
         self._usual_error: int | None = None
         self._last_said: int | None = None
@@ -35,7 +35,7 @@ class Prober:
                 async with asyncio.timeout(timeout):
                     await self._send(self._methods[self.rank])
             except (Failure, TimeoutError) as error:
-                if self._wire.failure or isinstance(error, Throttled):
+                if self._transport.failure or isinstance(error, Throttled):
                     raise
                 if not resent and isinstance(error, Failure) and error.reason == "ConnectionLost":
                     resent = True  # The server may have closed an idle socket just as we wrote to it.
@@ -49,9 +49,9 @@ class Prober:
 
     async def _send(self, method: str) -> None:
         # A process stays who it is. Behind a URL, another server can take over without a word.
-        replaceable = self.proven and self._wire.transport is not Transport.STDIO
+        replaceable = self.proven and self._transport.type is not TransportType.STDIO
         try:
-            result = await self._wire.request(method, {})
+            result = await self._transport.request(method, {})
         except RpcError as error:
             if not self.proven:
                 self._usual_error = error.code
@@ -61,7 +61,7 @@ class Prober:
             raise SessionLost from None
         else:
             if replaceable and method == _DISCOVER and (said := hash(encode(result))) != self._last_said:
-                if Greeting.of_discover(result) != self._greeting:
+                if ServerInfo.of_discover(result) != self._greeting:
                     raise SessionLost("The server has been replaced.")
                 self._last_said = said
 

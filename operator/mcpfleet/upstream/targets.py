@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from mcpfleet.api.names import Transport
+from mcpfleet.api.names import TransportType
 from mcpfleet.net.tls import TlsMaterial
 
 PROCESS_HEADER = "Mcpfleet-Process"
@@ -31,7 +31,7 @@ class HttpTarget:
     namespace: str
     """Whose address policy applies."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    transport: Transport | None = None
+    transport: TransportType | None = None
     """None detects it."""
     tls: TlsMaterial | None = None
     credentials: Credentials | None = None

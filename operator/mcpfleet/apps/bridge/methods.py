@@ -12,7 +12,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
-from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.mcp.endpoint import Answer, Endpoint
 from mcpfleet.gateway.pipeline.call import TIMEOUT_HEADER
 from mcpfleet.gateway.pipeline.routing import PARAMS, Route
@@ -34,8 +34,8 @@ class BridgedMethods:
         self._endpoint = endpoint
         self._runs: WeakKeyDictionary[Service, str] = WeakKeyDictionary()
         self._ends: LRUCache[str, Failure] = LRUCache(64)
-        endpoint.new_era |= {"server/discover": self._discover, **dict.fromkeys(PARAMS, self._relay)}
-        endpoint.new_era |= {kind.method: self._list for kind in KINDS}
+        endpoint.modern_methods |= {"server/discover": self._discover, **dict.fromkeys(PARAMS, self._relay)}
+        endpoint.modern_methods |= {kind.method: self._list for kind in KINDS}
         endpoint.relay.on_failure = _pass_on
         fleet.on_change(self._on_change)
 
@@ -45,11 +45,11 @@ class BridgedMethods:
         if run := self._runs.pop(service, None):
             self._ends[run] = Failure(service.health.reason, service.health.message)
         for stream in self._endpoint.streams.of(service.namespace):
-            if stream.inbound.only == service.name:
+            if stream.context.only == service.name:
                 stream.end()  # That makes the operator check at once.
 
-    async def _discover(self, inbound: Inbound) -> Answer:
-        service, met = _service(inbound), inbound.http.cookies.get(_COOKIE)
+    async def _discover(self, context: RequestContext) -> Answer:
+        service, met = _service(context), context.http.cookies.get(_COOKIE)
         if met and met != self._runs.get(service):
             raise _not_ready(self._ends.get(met, _RESTARTED))
         connection = await _connection(service)
@@ -63,33 +63,36 @@ class BridgedMethods:
             service.supervisor.check_soon()
             raise
         if not met:
-            inbound.outlet.headers["Set-Cookie"] = f"{_COOKIE}={run}"
-        greeting = connection.greeting
+            context.writer.headers["Set-Cookie"] = f"{_COOKIE}={run}"
+        server_info = connection.server_info
         # Always listChanged: the operator's stream is how it learns of the process's end.
-        capabilities = greeting.capabilities | {"tools": {"listChanged": True}}
-        meta = {messages.SERVER_INFO_KEY: greeting.info, messages.BRIDGED_VERSION_KEY: greeting.version}
+        capabilities = server_info.capabilities | {"tools": {"listChanged": True}}
+        meta = {
+            messages.SERVER_INFO_KEY: server_info.implementation,
+            messages.BRIDGED_VERSION_KEY: server_info.version,
+        }
         result: Params = {"supportedVersions": MODERN_PROTOCOL_VERSIONS, "capabilities": capabilities}
-        instructions = {"instructions": greeting.instructions} if greeting.instructions else {}
+        instructions = {"instructions": server_info.instructions} if server_info.instructions else {}
         return result | revisions.CACHEABLE | instructions | {"_meta": meta}
 
-    async def _list(self, inbound: Inbound) -> Answer:
-        service = _service(inbound)
+    async def _list(self, context: RequestContext) -> Answer:
+        service = _service(context)
         connection = await _connection(service)
-        params: Params = {"cursor": inbound.params["cursor"]} if "cursor" in inbound.params else {}
+        params: Params = {"cursor": context.params["cursor"]} if "cursor" in context.params else {}
         try:
-            return revisions.CACHEABLE | await connection.wire.request(inbound.method, params)
+            return revisions.CACHEABLE | await connection.transport.request(context.method, params)
         except Failure as failure:
             raise _not_ready(failure) from None
 
-    async def _relay(self, inbound: Inbound) -> Answer:
-        service, seconds = _service(inbound), None
+    async def _relay(self, context: RequestContext) -> Answer:
+        service, seconds = _service(context), None
         with suppress(KeyError, ValueError):
-            seconds = float(inbound.headers[TIMEOUT_HEADER]) + 1  # The operator's own deadline comes first.
-        return await self._endpoint.relay.serve(inbound, Route(service, None, inbound.name), seconds)
+            seconds = float(context.headers[TIMEOUT_HEADER]) + 1  # The operator's own deadline comes first.
+        return await self._endpoint.relay.serve(context, Route(service, None, context.name), seconds)
 
 
-def _service(inbound: Inbound) -> Service:
-    return next(iter(inbound.directory))
+def _service(context: RequestContext) -> Service:
+    return next(iter(context.directory))
 
 
 async def _connection(service: Service) -> Connection:
@@ -99,7 +102,7 @@ async def _connection(service: Service) -> Connection:
         raise _not_ready(failure) from None
 
 
-def _pass_on(inbound: Inbound, service: Service, failure: Failure, may_have_run: bool) -> Params:
+def _pass_on(context: RequestContext, service: Service, failure: Failure, may_have_run: bool) -> Params:
     raise _not_ready(failure, 502 if may_have_run else 503)
 
 

@@ -34,7 +34,7 @@ class _Params(msgspec.Struct):
 
 
 def _stateless_headers(method: str, params: _Params) -> dict[str, str] | None:
-    """None for a message of the older era."""
+    """None for a message of the legacy era."""
     version = (params.meta or {}).get(VERSION_KEY)
     if version is None:
         return None
@@ -67,7 +67,7 @@ class Relay:
         headers = _stateless_headers(method or "", params)
 
         if method == "notifications/cancelled" and params.request_id is not None:
-            # Closing its stream cancels a request of the newer era; a session is told as well.
+            # Closing its stream cancels a request of the modern era; a session is told as well.
             if cancelled := self._requests.pop(params.request_id, None):
                 cancelled.cancel()
             if not self._session:

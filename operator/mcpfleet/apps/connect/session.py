@@ -1,4 +1,4 @@
-"""The MCP session of a client of the older era, which must outlast the gateway that began it."""
+"""The MCP session of a client of the legacy era, which must outlast the gateway that began it."""
 
 import asyncio
 from collections.abc import Callable

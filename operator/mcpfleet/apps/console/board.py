@@ -97,8 +97,8 @@ class Board:
         scope = self._scopes.setdefault(name, _Scope())
         match event:
             case "SYNC":
-                synced = {name: _Scope({key_of(manifest): self._row(manifest) for manifest in payload})}
-                self._scopes = self._scopes | synced if name else synced
+                has_synced = {name: _Scope({key_of(manifest): self._row(manifest) for manifest in payload})}
+                self._scopes = self._scopes | has_synced if name else has_synced
             case "FORBIDDEN":
                 self._scopes[name] = _Scope(forbidden=payload)
             case "LOST":

@@ -15,7 +15,7 @@ from mcpfleet.apps.operator.memory import return_freed_memory
 from mcpfleet.apps.operator.probes import Probes, measure_loop_lag
 from mcpfleet.apps.operator.settings import Address, CannotStart, Settings
 from mcpfleet.auth.callers.kubernetes import KubernetesAccess
-from mcpfleet.controller.address_index import Owners
+from mcpfleet.controller.address_index import AddressIndex
 from mcpfleet.controller.controller import Controller
 from mcpfleet.controller.local import LocalServers
 from mcpfleet.controller.replicas import LeaseReplicas, replica_id, shared_key
@@ -26,7 +26,7 @@ from mcpfleet.fleet.registry import Fleet
 from mcpfleet.gateway.http.server import Gateway
 from mcpfleet.gateway.ports import Tracer
 from mcpfleet.kube.client import Kube
-from mcpfleet.kube.leader_election import Election
+from mcpfleet.kube.leader_election import LeaderElector
 from mcpfleet.kube.leases import Installation
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.observability import service_metrics
@@ -49,10 +49,10 @@ class Operator:
         self._stopping = asyncio.Event()
         self._hurry = asyncio.Event()
         self._crash: BaseException | None = None
-        self._owners = Owners(kube, [] if settings.local else settings.scopes)
+        self._address_index = AddressIndex(kube, [] if settings.local else settings.scopes)
         self._policy = AddressPolicy(
             settings.local,
-            self._owners.open_to,
+            self._address_index.open_to,
             settings.allow_address,
             settings.deny_address,
         )
@@ -81,7 +81,7 @@ class Operator:
         )
         installation, own = Installation(kube.namespace, settings.installation), replica_id(settings.peer_url)
         key = await shared_key(kube, installation)
-        election = Election(kube, installation, own)
+        election = LeaderElector(kube, installation, own)
         replicas = LeaseReplicas(kube, installation, own, key, lambda: election.leading)
         access = KubernetesAccess(kube, settings.access_ttl, self._ready)
         fleet = Fleet(self._policy, settings.public_url, settings.store_namespace)
@@ -91,7 +91,7 @@ class Operator:
             settings.scopes,
             fleet,
             self._policy,
-            self._owners,
+            self._address_index,
             election,
             make_runner,
             access.lends,
@@ -115,7 +115,7 @@ class Operator:
             stack.callback(audit.close)
         stack.push_async_callback(controller.close)
         stack.push_async_callback(replicas.leave)
-        parts = (controller, replicas, replicas.follower, certificate)
+        parts = (controller, replicas, replicas.informer, certificate)
         await stack.enter_async_context(self._running(*(part.run() for part in parts if part)))
         stack.push_async_callback(self._drain, gateway)
         stack.push_async_callback(election.resign)
@@ -128,7 +128,7 @@ class Operator:
         fields = {"version": __version__, "endpoint": settings.public_url, "services": len(fleet.services)}
         log.info("Ready.", extra=fields)
 
-    def _workloads(self, key: bytes, election: Election, changed: Callable[[Key], None]) -> Workloads:
+    def _workloads(self, key: bytes, election: LeaderElector, changed: Callable[[Key], None]) -> Workloads:
         settings, kube = self._settings, self._kube
         pods = workload.Settings(
             settings.image, settings.runner_image, settings.image_pull_policy, kube.namespace

@@ -11,7 +11,7 @@ from mcpfleet.gateway.ports import Right
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.refreshing_cache import Answer, Answers, promptly
+from mcpfleet.kube.refreshing_cache import CacheEntry, RefreshingCache, promptly
 
 MAX_DECISIONS = 50_000
 _FEW_NAMES = 8
@@ -26,7 +26,7 @@ _ATTRIBUTES = {
 Names = frozenset[str]
 
 
-class Question(NamedTuple):
+class AccessRequest(NamedTuple):
     user: str
     groups: tuple[str, ...]
     right: Right
@@ -38,45 +38,45 @@ class Grants:
         self._kube = kube
         self._ttl = ttl
         self._reviews = Reviews(kube, kinds.ACCESS_REVIEW)
-        self._decisions: Answers[bool] = Answers(MAX_DECISIONS)
-        self._subsets: Answers[tuple[Names, Names | None]] = Answers(MAX_DECISIONS)
-        self._mentions: Answers[Names | None] = Answers(1000)
+        self._decisions: RefreshingCache[bool] = RefreshingCache(MAX_DECISIONS)
+        self._subsets: RefreshingCache[tuple[Names, Names | None]] = RefreshingCache(MAX_DECISIONS)
+        self._mentions: RefreshingCache[Names | None] = RefreshingCache(1000)
 
-    async def among(self, question: Question, names: Names) -> Names | None:
+    async def among(self, access_request: AccessRequest, names: Names) -> Names | None:
         """None when the right holds in the whole namespace."""
-        held = self._subsets.fresh(question)
+        held = self._subsets.fresh(access_request)
         if held and (held.value[0] is names or held.value[1] is None):
             return held.value[1]
 
-        whole = await self.decide(question, "")
-        decisions: dict[str, Answer[bool]] = {}
+        whole = await self.decide(access_request, "")
+        decisions: dict[str, CacheEntry[bool]] = {}
         if not whole.value:
-            candidates = sorted(await self._candidates(question.namespace, names))
+            candidates = sorted(await self._candidates(access_request.namespace, names))
             for start in range(0, len(candidates), _FEW_NAMES):
                 some = candidates[start : start + _FEW_NAMES]
-                answers = await asyncio.gather(*(self.decide(question, name) for name in some))
+                answers = await asyncio.gather(*(self.decide(access_request, name) for name in some))
                 decisions.update(zip(some, answers, strict=True))
         granted = None if whole.value else frozenset(name for name, it in decisions.items() if it.value)
         due = min(answer.refresh_at for answer in (whole, *decisions.values()))
-        self._subsets.put(question, (names, granted), due - time.monotonic())
+        self._subsets.put(access_request, (names, granted), due - time.monotonic())
         return granted
 
-    async def decide(self, question: Question, name: str) -> Answer[bool]:
-        return await self._decisions.get((question, name), partial(self._review, question, name))
+    async def decide(self, access_request: AccessRequest, name: str) -> CacheEntry[bool]:
+        return await self._decisions.get((access_request, name), partial(self._review, access_request, name))
 
-    async def _review(self, question: Question, name: str) -> tuple[bool, float]:
-        lane = question.user or question.groups[0]
+    async def _review(self, access_request: AccessRequest, name: str) -> tuple[bool, float]:
+        lane = access_request.user or access_request.groups[0]
         denial = (
             _OVER_BUDGET_DENIAL_SECONDS if self._reviews.over_budget(lane) else self._denial_seconds(name)
         )
-        resource = {"group": GROUP, "resource": PLURAL, "namespace": question.namespace, "name": name}
+        resource = {"group": GROUP, "resource": PLURAL, "namespace": access_request.namespace, "name": name}
         spec = {
-            "user": question.user,
-            "groups": question.groups,
-            "resourceAttributes": resource | _ATTRIBUTES[question.right],
+            "user": access_request.user,
+            "groups": access_request.groups,
+            "resourceAttributes": resource | _ATTRIBUTES[access_request.right],
         }
         status = await self._reviews.ask(lane, spec)
-        if not status.get("allowed") and self._decisions.last((question, name)):
+        if not status.get("allowed") and self._decisions.last((access_request, name)):
             await self._require_ready()
             status = await self._reviews.ask(lane, spec)
         return (True, self._ttl) if status.get("allowed") else (False, denial)

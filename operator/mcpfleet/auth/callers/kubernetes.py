@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from mcpfleet.auth.callers.grants import Grants, Question
+from mcpfleet.auth.callers.grants import AccessRequest, Grants
 from mcpfleet.auth.callers.tokens import Tokens
 from mcpfleet.gateway.ports import Caller, Refused, Right
 from mcpfleet.kube.client import Kube
@@ -41,15 +41,17 @@ class KubernetesAccess:
         self, caller: Caller, right: Right, namespace: str, names: frozenset[str]
     ) -> frozenset[str] | None:
         try:
-            return await self._grants.among(Question(caller.username, caller.groups, right, namespace), names)
+            return await self._grants.among(
+                AccessRequest(caller.username, caller.groups, right, namespace), names
+            )
         except KubeError:
             raise _unavailable() from None
 
     async def lends(self, owner: tuple[str, str], borrower: str) -> tuple[bool | None, float]:
         """The controller's `Lends`. An unconfirmed loan ends, or a borrower could keep it by flooding us."""
-        question = Question("", (f"system:serviceaccounts:{borrower}",), "call", owner[0])
+        access_request = AccessRequest("", (f"system:serviceaccounts:{borrower}",), "call", owner[0])
         try:
-            answer = await self._grants.decide(question, owner[1])
+            answer = await self._grants.decide(access_request, owner[1])
         except (KubeError, Refused):
             return None, 2
         return answer.value, max(0.1, answer.expires_at - time.monotonic())

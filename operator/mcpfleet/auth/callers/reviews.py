@@ -9,7 +9,7 @@ from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import Kind, Object
 from mcpfleet.kube.refreshing_cache import promptly
 from mcpfleet.observability.metrics import ACCESS_REVIEWS
-from mcpfleet.runtime.rate_limiter import Pacer
+from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
 log = logging.getLogger(__name__)
 
@@ -30,15 +30,15 @@ class Reviews:
     def __init__(self, kube: Kube, kind: Kind) -> None:
         self._kube = kube
         self._kind = kind
-        self._pacer = Pacer(PER_SECOND, BURST)
-        self._namespaces = Pacer(_LANES_PER_NAMESPACE * PER_SECOND, _LANES_PER_NAMESPACE * BURST)
-        self._complaints = Pacer(1 / 30, 1)
+        self._limiter = KeyedRateLimiter(PER_SECOND, BURST)
+        self._namespaces = KeyedRateLimiter(_LANES_PER_NAMESPACE * PER_SECOND, _LANES_PER_NAMESPACE * BURST)
+        self._complaints = KeyedRateLimiter(1 / 30, 1)
 
     def over_budget(self, lane: str) -> bool:
         return self._delay(lane) > 0
 
     def _delay(self, lane: str) -> float:
-        return max(self._pacer.delay(lane), self._namespaces.delay(_namespace_of(lane)))
+        return max(self._limiter.delay(lane), self._namespaces.delay(_namespace_of(lane)))
 
     async def ask(self, lane: str, spec: Object) -> Object:
         """The review's status. Raises `KubeError`, or `Refused` when the lane is far over its budget."""
@@ -46,7 +46,7 @@ class Reviews:
         if delay > _LONGEST_WAIT:
             ACCESS_REVIEWS.labels(self._kind.kind, "limited").inc()
             raise Refused(429, "This caller needs too many access checks at once. Retry shortly.", delay)
-        self._pacer.take(lane)
+        self._limiter.take(lane)
         self._namespaces.take(_namespace_of(lane))
         await asyncio.sleep(delay)
         try:

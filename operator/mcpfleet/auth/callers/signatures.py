@@ -6,7 +6,7 @@ import jwt
 
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.refreshing_cache import Answers, promptly
+from mcpfleet.kube.refreshing_cache import RefreshingCache, promptly
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ class Signatures:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self._keys: dict[str | None, jwt.PyJWK] = {}
-        self._fetches: Answers[None] = Answers(1)
+        self._fetches: RefreshingCache[None] = RefreshingCache(1)
 
     async def genuine(self, token: str) -> bool | None:
         """None when the cluster publishes no key of that id. Raises `jwt.PyJWTError` if it is malformed."""

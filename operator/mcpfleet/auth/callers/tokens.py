@@ -11,8 +11,8 @@ from mcpfleet.auth.callers.signatures import Signatures
 from mcpfleet.gateway.ports import Caller, Refused
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
-from mcpfleet.kube.refreshing_cache import Answers
-from mcpfleet.runtime.rate_limiter import Pacer
+from mcpfleet.kube.refreshing_cache import RefreshingCache
+from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
 MAX_TOKENS = 10_000
 _POD_UID = "authentication.kubernetes.io/pod-uid"
@@ -37,8 +37,8 @@ class Tokens:
         self._ttl = ttl
         self._reviews = Reviews(kube, kinds.TOKEN_REVIEW)
         self._signatures = Signatures(kube)
-        self._strangers = Pacer(per_second=5, burst=20)
-        self._holders: Answers[tuple[Caller | None, float]] = Answers(MAX_TOKENS)
+        self._strangers = KeyedRateLimiter(per_second=5, burst=20)
+        self._holders: RefreshingCache[tuple[Caller | None, float]] = RefreshingCache(MAX_TOKENS)
 
     def known(self, token: str) -> Caller | None:
         """The holder, if that needs no question."""

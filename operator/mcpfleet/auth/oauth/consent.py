@@ -24,7 +24,7 @@ from mcpfleet.auth.oauth.tokens import Client, Private, TokenClient, refusal
 from mcpfleet.auth.oauth.web import Web, bare, parse_url
 from mcpfleet.runtime.failure import Failure
 
-Answer = Mapping[str, str]
+CacheEntry = Mapping[str, str]
 
 
 class _Registered(Private):
@@ -74,9 +74,9 @@ async def _register(web: Web, issuer: Issuer, redirect_uri: str) -> Client:
 
 
 @asynccontextmanager
-async def _callback(port: int, state: str) -> AsyncIterator[tuple[str, asyncio.Future[Answer]]]:
+async def _callback(port: int, state: str) -> AsyncIterator[tuple[str, asyncio.Future[CacheEntry]]]:
     """A redirect URI on loopback, and the query with which the browser comes back to it."""
-    answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+    answer: asyncio.Future[CacheEntry] = asyncio.get_running_loop().create_future()
 
     async def returned(request: http.Request) -> http.Response:
         if answer.done() or not secrets.compare_digest(
@@ -100,7 +100,7 @@ async def _callback(port: int, state: str) -> AsyncIterator[tuple[str, asyncio.F
         await runner.cleanup()
 
 
-def code_from(answer: Answer, issuer: Issuer) -> str:
+def code_from(answer: CacheEntry, issuer: Issuer) -> str:
     # RFC 9207. Nothing in an answer from another issuer is used or shown.
     unnamed = None if issuer.authorization_response_iss_parameter_supported else issuer.issuer
     if answer.get("iss", unnamed) != issuer.issuer:

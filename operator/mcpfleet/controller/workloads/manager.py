@@ -59,9 +59,9 @@ class Workloads:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
-        self._tasks.update(asyncio.create_task(follower.run()) for follower in self._observed.followers)
-        for follower in self._observed.followers:
-            await follower.synced.wait()
+        self._tasks.update(asyncio.create_task(informer.run()) for informer in self._observed.informers)
+        for informer in self._observed.informers:
+            await informer.has_synced.wait()
 
     async def close(self) -> None:
         for deadline in self._deadlines.values():

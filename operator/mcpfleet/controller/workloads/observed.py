@@ -8,15 +8,15 @@ from mcpfleet.controller.workloads.workload import MANAGED_BY, SERVICE_LABEL
 from mcpfleet.fleet.desired import Key
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
-from mcpfleet.kube.informer import Follower
+from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.kinds import Kind, Object
 
 
 class Observed:
     def __init__(self, kube: Kube, namespaces: Iterable[str], changed: Callable[[Key], None]) -> None:
         labels = f"{MANAGED_BY}=mcpfleet,{SERVICE_LABEL}"
-        self.followers = [
-            Follower(kube, kind, namespace, partial(self._record, kind), labels=labels)
+        self.informers = [
+            Informer(kube, kind, namespace, partial(self._record, kind), labels=labels)
             for namespace in namespaces
             for kind in (*KINDS, kinds.POD)
         ]

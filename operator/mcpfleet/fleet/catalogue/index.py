@@ -44,12 +44,12 @@ class Index:
 
 
 def _marks_of(service: "Service") -> Iterator[Mark]:
-    listing, greeting = service.listing, service.supervisor.greeting
+    listing, server_info = service.listing, service.supervisor.server_info
     yield from ((kind, key) for kind in KINDS for key in listing.of(kind))
     # A withheld tool still counts, or its calls would fall to a neighbour.
     yield from ((TOOLS, name) for name in service.drifted)
     yield from ((TEMPLATE_HEAD, head) for head in listing.templates)
     if not service.known:
         yield UNKNOWN_TOOLS
-    if greeting and "resources" in greeting.capabilities:
+    if server_info and "resources" in server_info.capabilities:
         yield ANY_RESOURCE

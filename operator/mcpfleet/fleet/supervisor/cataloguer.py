@@ -8,7 +8,7 @@ from mcpfleet.fleet.catalogue.view import fault_of, unmatched_rules
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.supervisor import checks
 from mcpfleet.runtime.backoff import backoff
-from mcpfleet.runtime.budget import Budget, Shelf
+from mcpfleet.runtime.budget import Budget, Reservation
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.catalogue import Catalogue
 from mcpfleet.upstream.connection import Connection
@@ -21,7 +21,7 @@ _CPU_SHARE = 0.05
 
 class Cataloguer:
     def __init__(self, budget: Budget) -> None:
-        self.shelf = Shelf(budget)
+        self.reservation = Reservation(budget)
         self.catalogue: Catalogue | None = None
         self.problem: Failure | None = None
         self.refreshed_at: str | None = None
@@ -44,7 +44,7 @@ class Cataloguer:
         return self._unmatched
 
     def due(self, connection: Connection) -> bool:
-        timed = max(self.reread_at, self._trusted_until) if connection.notices.heard else self.reread_at
+        timed = max(self.reread_at, self._trusted_until) if connection.notifications.heard else self.reread_at
         return monotonic() >= min(timed, self.wanted_at)
 
     def changed(self) -> None:
@@ -63,13 +63,13 @@ class Cataloguer:
     async def read(self, connection: Connection, desired: Desired, interval: float) -> None:
         self.postpone()
         try:
-            catalogue = await checks.read(connection, desired.spec, self.catalogue, self.shelf)
+            catalogue = await checks.read(connection, desired.spec, self.catalogue, self.reservation)
             if catalogue.timed_out and connection.excused() and self.catalogue:
                 return
             if catalogue != self.catalogue:  # Followers compare by identity first.
                 self.catalogue = catalogue
         finally:
-            self.shelf.keep(self.catalogue.size if self.catalogue else 0)
+            self.reservation.keep(self.catalogue.size if self.catalogue else 0)
         self.problem = fault_of(catalogue.of(TOOLS), desired.spec.tools) or catalogue.problem
         self.refreshed_at = desired.refreshed_at
         self._failed_reads = self._failed_reads + 1 if self.problem else 0
@@ -78,7 +78,7 @@ class Cataloguer:
         wait = interval * PROBES_PER_REREAD
         wait = backoff(self._failed_reads, wait) if self.problem else wait
         self._rested_at = monotonic() + max(
-            catalogue.cost / _CPU_SHARE, self.shelf.budget.rest(catalogue.cost)
+            catalogue.cost / _CPU_SHARE, self.reservation.budget.rest(catalogue.cost)
         )
         self.reread_at = max(monotonic() + wait, self._rested_at)
         self.wanted_at = max(self.wanted_at, self._rested_at)

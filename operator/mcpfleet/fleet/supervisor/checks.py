@@ -6,7 +6,7 @@ from time import monotonic
 from mcpfleet.api.spec import Health, HealthCall, McpServiceSpec
 from mcpfleet.protocol.errors import RpcError, excerpt
 from mcpfleet.protocol.messages import value
-from mcpfleet.runtime.budget import Shelf
+from mcpfleet.runtime.budget import Reservation
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.catalogue import Catalogue, read_catalogue
 from mcpfleet.upstream.connection import Connection
@@ -32,18 +32,18 @@ async def probe(connection: Connection, health: Health, catalogue: Catalogue | N
 
 async def _call(connection: Connection, call: HealthCall, catalogue: Catalogue | None) -> None:
     entry = (catalogue.of(TOOLS).get(call.name) if catalogue else None) or Entry(call.name, b"", b"")
-    headers = entry.headers(call.arguments) if connection.wire.modern else {}
+    headers = entry.headers(call.arguments) if connection.transport.modern else {}
     params = {"name": call.name, "arguments": call.arguments}
-    result = await connection.wire.request("tools/call", params, headers)
+    result = await connection.transport.request("tools/call", params, headers)
     if value(result, "isError") or value(result, "resultType") == "input_required":
         blocks = value(result, "content", list[dict[str, object]]) or []
         raise RpcError(0, " ".join(str(block.get("text", "")) for block in blocks[:5]))
 
 
 async def read(
-    connection: Connection, spec: McpServiceSpec, previous: Catalogue | None, shelf: Shelf
+    connection: Connection, spec: McpServiceSpec, previous: Catalogue | None, reservation: Reservation
 ) -> Catalogue:
-    offered = connection.greeting.capabilities
+    offered = connection.server_info.capabilities
     # Tools are asked for even when they are not announced: servers forget to.
     kinds = [k for k in KINDS if (spec.tools.declared is None if k is TOOLS else k.capability in offered)]
-    return await read_catalogue(connection.wire, kinds, spec.timeouts, previous, shelf)
+    return await read_catalogue(connection.transport, kinds, spec.timeouts, previous, reservation)

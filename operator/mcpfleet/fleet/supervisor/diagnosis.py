@@ -8,7 +8,7 @@ from mcpfleet.fleet.desired import Blocked
 from mcpfleet.fleet.supervisor import checks
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
 from mcpfleet.protocol.messages import Fields
-from mcpfleet.runtime.budget import Shelf
+from mcpfleet.runtime.budget import Reservation
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
 from mcpfleet.upstream.entries import KINDS
@@ -33,7 +33,7 @@ class Step(NamedTuple):
 
 
 class _Deaf:
-    def on_notice(self, method: str, params: Fields) -> None: ...
+    def on_notification(self, method: str, params: Fields) -> None: ...
 
     def on_noise(self, line: bytes) -> None: ...
 
@@ -58,16 +58,16 @@ async def diagnose(supervisor: Supervisor) -> list[Step]:
     at, began = "handshake", monotonic()
     try:
         if fresh:
-            await fresh.open(supervisor.around.policy, supervisor.budget, spec.timeouts)
+            await fresh.open(supervisor.runtime.policy, supervisor.budget, spec.timeouts)
         connection = fresh or await supervisor.acquire()
         await checks.probe(connection, spec.health, supervisor.catalogue)
-        greeting = connection.greeting
-        who = " ".join(greeting.info.values()).strip() or "The server"
-        said = f"{who} speaks MCP {greeting.version} over {connection.transport}."
+        server_info = connection.server_info
+        who = " ".join(server_info.implementation.values()).strip() or "The server"
+        said = f"{who} speaks MCP {server_info.version} over {connection.transport_type}."
         done[at] = Step(at, True, said, _since(began))
         at, began = "catalogue", monotonic()
-        with closing(Shelf(supervisor.budget)) as shelf:
-            catalogue = await checks.read(connection, spec, None, shelf)
+        with closing(Reservation(supervisor.budget)) as reservation:
+            catalogue = await checks.read(connection, spec, None, reservation)
         if catalogue.problem:
             raise catalogue.problem
         counts = ", ".join(_counted(len(catalogue.of(kind)), kind.field) for kind in KINDS[:3])

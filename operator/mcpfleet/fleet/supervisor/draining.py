@@ -2,20 +2,20 @@
 
 import asyncio
 
-from mcpfleet.fleet.runtime import Surroundings
+from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.upstream.connection import Connection
 
 
-class Farewells:
-    def __init__(self, around: Surroundings) -> None:
-        self._around = around
+class DrainingConnections:
+    def __init__(self, runtime: FleetRuntime) -> None:
+        self._runtime = runtime
         self._closing: set[asyncio.Task[None]] = set()
 
     def __bool__(self) -> bool:
         return bool(self._closing)
 
     def close(self, connection: Connection) -> None:
-        task = self._around.spawn(connection.close(drain=True))
+        task = self._runtime.spawn(connection.close(drain=True))
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)
 

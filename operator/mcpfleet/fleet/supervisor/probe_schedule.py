@@ -11,7 +11,7 @@ CHECK_GAP = 0.5
 """Checks that something asks for are at least this far apart."""
 
 
-class Timetable:
+class ProbeSchedule:
     def __init__(self, cataloguer: Cataloguer) -> None:
         self._cataloguer = cataloguer
         self.suspect = False

@@ -8,23 +8,23 @@ from contextlib import suppress
 from time import monotonic
 from typing import Protocol
 
-from mcpfleet.api.names import State, Transport
+from mcpfleet.api.names import State, TransportType
 from mcpfleet.fleet.desired import Blocked, Desired
 from mcpfleet.fleet.redaction import KnownSecrets, Redactor
-from mcpfleet.fleet.runtime import Surroundings
+from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.supervisor import checks
 from mcpfleet.fleet.supervisor.cataloguer import Cataloguer
-from mcpfleet.fleet.supervisor.draining import Farewells
-from mcpfleet.fleet.supervisor.probe_schedule import Timetable
+from mcpfleet.fleet.supervisor.draining import DrainingConnections
+from mcpfleet.fleet.supervisor.probe_schedule import ProbeSchedule
 from mcpfleet.health.tracker import Health
 from mcpfleet.protocol.errors import NotTaken, SessionLost, Throttled, excerpt
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.runtime.token_bucket import Bucket
-from mcpfleet.runtime.wakeup import Alarm
+from mcpfleet.runtime.token_bucket import TokenBucket
+from mcpfleet.runtime.wakeup import WakeUp
 from mcpfleet.upstream.catalogue import Catalogue
 from mcpfleet.upstream.connection import Connection
-from mcpfleet.upstream.handshake import Greeting
+from mcpfleet.upstream.handshake import ServerInfo
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget
 
 log = logging.getLogger(__name__)
@@ -39,39 +39,39 @@ class Down(Failure):
     """There is no connection to send a call on. Health says why."""
 
 
-class Follower(Protocol):
+class SupervisorListener(Protocol):
     def supervisor_changed(self) -> None: ...
 
     def supervisor_heard(self, method: str, params: Fields) -> None: ...
 
 
 class Supervisor:
-    def __init__(self, around: Surroundings, desired: Desired, namespace: str) -> None:
+    def __init__(self, runtime: FleetRuntime, desired: Desired, namespace: str) -> None:
         self.desired = desired
-        self.around = around
-        self.budget = around.budget(namespace)
+        self.runtime = runtime
+        self.budget = runtime.budget(namespace)
         self.health = Health()
-        self.followers: list[Follower] = []
+        self.listeners: list[SupervisorListener] = []
         self.connection: Connection | None = None
-        self.greeting: Greeting | None = None
-        self.transport: Transport | None = None
+        self.server_info: ServerInfo | None = None
+        self.transport_type: TransportType | None = None
         self.settled = False
         self.restarted_at: str | None = None
         self.refreshed_at: str | None = None
         """The annotations' values, once they have been acted on."""
         self.subscriptions: Counter[str] = Counter()
         self.cataloguer = Cataloguer(self.budget)
-        self._timetable = Timetable(self.cataloguer)
+        self._schedule = ProbeSchedule(self.cataloguer)
         self._secrets = KnownSecrets()
         self._task: asyncio.Task[None] | None = None
-        self._farewells = Farewells(around)
-        self._alarm = Alarm()
+        self._draining = DrainingConnections(runtime)
+        self._wakeup = WakeUp()
         self._outcome: asyncio.Event | None = None
         """Exists while a caller waits for a connection."""
         self._public = False
         self._retry_at = self._held_until = self._prompted_at = -math.inf
         self._probe_rank = 0
-        self._noise = Bucket(rate=0.2, burst=10)
+        self._noise = TokenBucket(rate=0.2, burst=10)
 
     @property
     def catalogue(self) -> Catalogue | None:
@@ -94,14 +94,14 @@ class Supervisor:
         self._held_until, self._probe_rank = -math.inf, 0
         if desired.suspended:
             self.health.suspend()
-            if self._farewells:
-                self._task = self.around.spawn(self._drain())
+            if self._draining:
+                self._task = self.runtime.spawn(self._drain())
             else:
                 self.health.drained()
         elif isinstance(target, Blocked):
             self.health.blocked(Failure(target.reason, target.message), target.stalled)
         else:
-            self._task = self.around.spawn(self._run())
+            self._task = self.runtime.spawn(self._run())
             return self._publish()
         self._conclude()
 
@@ -125,7 +125,7 @@ class Supervisor:
                 self._retry_at = -math.inf
         if desired.ready_at not in (None, before.ready_at) and not self.health.ready:
             self._retry_at = -math.inf
-        self._alarm.ring()
+        self._wakeup.wake()
         self._publish()
 
     def stop(self) -> None:
@@ -136,7 +136,7 @@ class Supervisor:
 
     def dismiss(self) -> None:
         self.stop()
-        self.cataloguer.shelf.close()
+        self.cataloguer.reservation.close()
         self.health.suspend()
         self._conclude()
 
@@ -144,7 +144,7 @@ class Supervisor:
         self.subscriptions = self.subscriptions + Counter(added) - Counter(removed)
         with suppress(Failure):
             if connection := await self.acquire() if added else self.connection:
-                await connection.notices.subscribe(
+                await connection.notifications.subscribe(
                     set(self.subscriptions), self.desired.spec.timeouts.connect
                 )
 
@@ -156,7 +156,7 @@ class Supervisor:
             raise Throttled("RateLimited", "The server is limiting our rate.", wait)
         if not self.connection and self._task and not self.desired.suspended:
             self._outcome = self._outcome or asyncio.Event()
-            self._alarm.ring()
+            self._wakeup.wake()
             await self._outcome.wait()
         if not self.connection:
             raise Down(self.health.reason, self.health.message)
@@ -178,7 +178,7 @@ class Supervisor:
             self.check_soon()
             return False
         if failure.reason == "Unauthorized":
-            await self.around.reread_secrets(self.desired.key)
+            await self.runtime.reread_secrets(self.desired.key)
             if self.desired.target == connection.target:
                 self._lose(connection, failure)
                 return False
@@ -186,18 +186,18 @@ class Supervisor:
         return True
 
     def check_soon(self) -> None:
-        self._timetable.suspect = True
-        self._alarm.ring()
+        self._schedule.suspect = True
+        self._wakeup.wake()
 
     # The connection's Watcher.
 
-    def on_notice(self, method: str, params: Fields) -> None:
+    def on_notification(self, method: str, params: Fields) -> None:
         if method.endswith("/list_changed"):
             self.cataloguer.changed()
-            self._alarm.ring()
+            self._wakeup.wake()
         else:
-            for follower in self.followers:
-                follower.supervisor_heard(method, params)
+            for listener in self.listeners:
+                listener.supervisor_heard(method, params)
 
     def on_noise(self, line: bytes) -> None:
         if not self._noise.wait(monotonic()):
@@ -206,7 +206,7 @@ class Supervisor:
             self._log(logging.INFO, "Skipped output that is not JSON-RPC", line=shown)
 
     def on_drop(self, connection: Connection) -> None:
-        failure = connection.wire.failure
+        failure = connection.transport.failure
         if isinstance(failure, SessionLost):
             self._renew(connection)
         elif failure:
@@ -219,9 +219,9 @@ class Supervisor:
 
     async def _run(self) -> None:
         if isinstance(self.desired.target, StdioTarget):
-            await self._farewells.wait(1.5)  # The old process may hold a lock or a port.
+            await self._draining.wait(1.5)  # The old process may hold a lock or a port.
         if not self._outcome:
-            await self.around.first_attempts.wait()
+            await self.runtime.first_attempts.wait()
         while True:
             try:
                 if connection := await self._attempt():
@@ -233,7 +233,7 @@ class Supervisor:
             await self._rest()
 
     async def _drain(self) -> None:
-        await self._farewells.wait()
+        await self._draining.wait()
         self.health.drained()
         self._publish()
 
@@ -242,36 +242,36 @@ class Supervisor:
             prompt = self._prompted_at + PROMPT_GAP if self._outcome else math.inf
             if monotonic() >= (due := max(min(self._retry_at, prompt), self._held_until)):
                 break
-            await self._alarm.wait(due)
+            await self._wakeup.wait(due)
         if self._outcome or self.health.ready:
             self._prompted_at = monotonic()
         if not self._outcome:
-            await self.around.retries.wait()
+            await self.runtime.retries.wait()
 
     async def _attempt(self) -> Connection | None:
         desired, began = self.desired, monotonic()
         assert isinstance(desired.target, HttpTarget | StdioTarget)
         connection = Connection(desired.target, self)
         try:
-            await connection.open(self.around.policy, self.budget, desired.spec.timeouts)
+            await connection.open(self.runtime.policy, self.budget, desired.spec.timeouts)
             self._public = connection.public
-            connection.notices.start()
+            connection.notifications.start()
             ms = (monotonic() - began) * 1000
             await self.cataloguer.read(connection, desired, self.interval)
             ms = await self._first_probe(connection) or ms
-            await connection.notices.subscribe(set(self.subscriptions), desired.spec.timeouts.connect)
-            if connection.wire.failure:
-                raise connection.wire.failure
+            await connection.notifications.subscribe(set(self.subscriptions), desired.spec.timeouts.connect)
+            if connection.transport.failure:
+                raise connection.transport.failure
         except BaseException as error:
-            self._farewells.close(connection)
+            self._draining.close(connection)
             if not isinstance(error, Failure):
                 raise
             if error.reason == "Unauthorized" and self.health.reason != error.reason:
-                await self.around.reread_secrets(self.desired.key)
+                await self.runtime.reread_secrets(self.desired.key)
             self._attempt_failed(error, (monotonic() - began) * 1000)
             return None
-        self.connection, self.greeting = connection, connection.greeting
-        self.transport = connection.transport
+        self.connection, self.server_info = connection, connection.server_info
+        self.transport_type = connection.transport_type
         self.health.impairment = self.cataloguer.problem
         self.health.connected(ms)
         self._conclude()
@@ -281,7 +281,7 @@ class Supervisor:
         prober = connection.prober
         if not prober.proven:
             prober.rank = self._probe_rank  # Spares a wait for methods that it is known to ignore.
-        elif not self.desired.spec.health.call and connection.transport is not Transport.STDIO:
+        elif not self.desired.spec.health.call and connection.transport_type is not TransportType.STDIO:
             return None  # The handshake was one. With a process, it measured only the start.
         with suppress(Throttled):
             ms = await checks.probe(connection, self.desired.spec.health, self.catalogue)
@@ -301,12 +301,12 @@ class Supervisor:
         self._conclude()
 
     async def _watch(self, connection: Connection) -> None:
-        timetable = self._timetable
-        timetable.start(self.interval)
+        schedule = self._schedule
+        schedule.start(self.interval)
         connection.last_used = monotonic()  # A slow start is not idle time.
         while self.connection is connection:
-            now, prompted_at = monotonic(), timetable.prompted_check()
-            timed_at = timetable.timed_check(
+            now, prompted_at = monotonic(), schedule.prompted_check()
+            timed_at = schedule.timed_check(
                 self.desired.spec, self.interval, self.health.consecutive_failures
             )
             due, idle_at = max(min(prompted_at, timed_at), self._held_until), self._idle_at(connection, now)
@@ -316,12 +316,12 @@ class Supervisor:
                 self.health.idle()
                 self._publish()
             elif now >= due:
-                await (self.around.checks if now >= prompted_at else self.around.timed_checks).wait()
+                await (self.runtime.checks if now >= prompted_at else self.runtime.timed_checks).wait()
                 if self.connection is connection:
                     await self._check(connection)
-                timetable.checked(prompted=now >= prompted_at)
+                schedule.checked(prompted=now >= prompted_at)
             else:
-                await self._alarm.wait(min(due, idle_at))
+                await self._wakeup.wait(min(due, idle_at))
 
     def _idle_at(self, connection: Connection, now: float) -> float:
         """When to close the connection for want of use, or to look again."""
@@ -333,7 +333,7 @@ class Supervisor:
 
     async def _check(self, connection: Connection) -> None:
         began, desired = monotonic(), self.desired
-        suspect, self._timetable.suspect = self._timetable.suspect, False
+        suspect, self._schedule.suspect = self._schedule.suspect, False
         try:
             ms = await checks.probe(connection, desired.spec.health, self.catalogue)
             if self.cataloguer.due(connection):
@@ -377,9 +377,9 @@ class Supervisor:
 
     def _retire(self) -> None:
         if self.connection:
-            self._farewells.close(self.connection)
+            self._draining.close(self.connection)
             self.connection = None
-            self._alarm.ring()
+            self._wakeup.wake()
 
     def _conclude(self) -> None:
         if not self.desired.starting:
@@ -391,8 +391,8 @@ class Supervisor:
             self._outcome = None
 
     def _publish(self) -> None:
-        for follower in self.followers:
-            follower.supervisor_changed()
+        for listener in self.listeners:
+            listener.supervisor_changed()
 
     def _log(self, level: int, message: str, **fields: str) -> None:
         log.log(level, message, extra={"service": "/".join(self.desired.key), **fields})

@@ -57,7 +57,7 @@ class _Whole(web.StreamResponse):
         """`prepare` has sent it all."""
 
 
-class Outlet:
+class ResponseWriter:
     __slots__ = (
         *("_charges", "_done", "_more", "_queue", "_queued", "_request", "_stream", "_writer"),
         *("budget", "headers"),

@@ -14,7 +14,7 @@ from aiohttp import web
 from mcpfleet.api import names
 from mcpfleet.fleet.catalogue.directory import Directory
 from mcpfleet.fleet.registry import Fleet
-from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.http.bodies import Bodies
 from mcpfleet.gateway.http.response_writer import Pieces, in_pieces
 from mcpfleet.gateway.mcp.endpoint import Endpoint
@@ -22,7 +22,7 @@ from mcpfleet.gateway.peers import forwarding
 from mcpfleet.gateway.pipeline.records import Records
 from mcpfleet.gateway.ports import Access, Audit, Caller, Refused, Replicas, Tracer, forbidden
 from mcpfleet.gateway.rest import views
-from mcpfleet.net.http_server import Listener
+from mcpfleet.net.http_server import HttpServer
 from mcpfleet.protocol import revisions
 from mcpfleet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from mcpfleet.protocol.messages import Params, encode
@@ -52,7 +52,7 @@ class Gateway:
         self._records = Records(audit, tracer)
         self._bodies = Bodies()
         self._endpoint = Endpoint(fleet, replicas, self._records, self._recheck)
-        self._listener = Listener(self._handle)
+        self._server = HttpServer(self._handle)
         self.draining = False
         """Once set, each response closes its connection, so that callers move to other replicas."""
 
@@ -60,7 +60,7 @@ class Gateway:
         # Once glibc has freed a block this large, it reuses smaller ones and stops mapping each anew.
         # Page faults were half the cost of a 10 MB result.
         bytes(31 << 20)
-        await self._listener.open(host, port, ssl_context)
+        await self._server.open(host, port, ssl_context)
 
     async def close(self, grace: float) -> None:
         """Calls in flight get `grace` seconds to finish."""
@@ -69,7 +69,7 @@ class Gateway:
         endpoint.streams.close()
         while len(endpoint.questions) and monotonic() < end - grace / 2:  # Their answers must still get in.
             await asyncio.sleep(0.05)
-        await self._listener.close(end - monotonic())
+        await self._server.close(end - monotonic())
         endpoint.questions.close()
         await endpoint.peers.close()
 
@@ -82,7 +82,7 @@ class Gateway:
         self, request: web.BaseRequest, caller: Caller, namespace: str, name: str | None
     ) -> Awaitable[web.StreamResponse]:
         """One MCP request, to an agent or to one of its services."""
-        return self._serve(Inbound(request, caller, namespace, name))
+        return self._serve(RequestContext(request, caller, namespace, name))
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         caller = forwarded = None
@@ -91,13 +91,13 @@ class Gateway:
                 self._check_origin(origin)
             if request.path == forwarding.PATH:
                 forwarded = self._endpoint.peers.admit(request)
-                self._listener.admit(request.protocol)
+                self._server.admit(request.protocol)
                 response = await self._serve(forwarded)
             elif request.path == "/" and request.method == "GET":
                 response = views.sign_of_life()
             else:
                 caller = await self._access.authenticate(_token(request))
-                self._listener.admit(request.protocol)
+                self._server.admit(request.protocol)
                 response = await self.route(request, caller)
         except Refused as refused:
             response = self._refuse(request, caller, refused)
@@ -110,62 +110,62 @@ class Gateway:
             response = self._refuse(request, caller, Refused(500, "The gateway failed. Its log has more."))
         if forwarded and not response.prepared:
             # Without its receipt, the other replica would take it that nothing has run here.
-            response.headers.update(forwarded.outlet.headers)
+            response.headers.update(forwarded.writer.headers)
         if self.draining:
             response.force_close()
         return response
 
-    async def _serve(self, inbound: Inbound) -> web.StreamResponse:
-        request, outlet, held = inbound.http, inbound.outlet, 0
+    async def _serve(self, context: RequestContext) -> web.StreamResponse:
+        request, writer, held = context.http, context.writer, 0
         try:
-            inbound.directory = await self._directory(inbound)
+            context.directory = await self._directory(context)
             if request.method not in ("POST", "GET", "DELETE"):
                 raise Refused(405, "An MCP endpoint takes POST, GET and DELETE.")
-            inbound.body = await self._bodies.read(
-                request, inbound.namespace, _FORWARDING_MARGIN if inbound.hops else 0
+            context.body = await self._bodies.read(
+                request, context.namespace, _FORWARDING_MARGIN if context.hops else 0
             )
-            held = len(inbound.body)
-            if inbound.hops:
-                self._endpoint.peers.unpack(inbound, inbound.body)
+            held = len(context.body)
+            if context.hops:
+                self._endpoint.peers.unpack(context, context.body)
             try:
-                answer, status = await self._endpoint.answer(inbound), 200
+                answer, status = await self._endpoint.answer(context), 200
             except RpcError as error:
-                pieces, status = self._error(inbound, error)
+                pieces, status = self._error(context, error)
             else:
                 if not isinstance(answer, (dict, list)):
                     return answer
-                pieces = _result(inbound, answer)
-            whole = outlet.whole(pieces, status)
-            return await outlet.finish(pieces, status) if whole is None else whole
+                pieces = _result(context, answer)
+            whole = writer.whole(pieces, status)
+            return await writer.finish(pieces, status) if whole is None else whole
         except Refused as refused:
-            return self._refuse(request, inbound.caller, refused, inbound)
+            return self._refuse(request, context.caller, refused, context)
         finally:
-            outlet.close()
-            if inbound.parked:
-                inbound.parked.add_done_callback(lambda _: self._bodies.release(inbound.namespace, held))
+            writer.close()
+            if context.parked:
+                context.parked.add_done_callback(lambda _: self._bodies.release(context.namespace, held))
             else:
-                self._bodies.release(inbound.namespace, held)
+                self._bodies.release(context.namespace, held)
 
-    def _error(self, inbound: Inbound, error: RpcError) -> tuple[Pieces, int]:
-        if not inbound.recorded and not inbound.hops:
-            self._records.refused(inbound.caller, inbound.namespace, inbound.only, str(error.code))
-        body, status = revisions.error_for(error, inbound.modern)
-        return [encode({"jsonrpc": "2.0", "id": inbound.message.id, "error": body})], status
+    def _error(self, context: RequestContext, error: RpcError) -> tuple[Pieces, int]:
+        if not context.recorded and not context.hops:
+            self._records.refused(context.caller, context.namespace, context.only, str(error.code))
+        body, status = revisions.error_for(error, context.modern)
+        return [encode({"jsonrpc": "2.0", "id": context.message.id, "error": body})], status
 
-    async def _directory(self, inbound: Inbound) -> Directory:
-        fleet, namespace, only = self._fleet, inbound.namespace, inbound.only
-        granted = await self._access.permitted(inbound.caller, "call", namespace, fleet.names(namespace))
+    async def _directory(self, context: RequestContext) -> Directory:
+        fleet, namespace, only = self._fleet, context.namespace, context.only
+        granted = await self._access.permitted(context.caller, "call", namespace, fleet.names(namespace))
         if granted is not None and not (only in granted if only else granted):
-            raise forbidden(inbound.caller, "call", namespace)
+            raise forbidden(context.caller, "call", namespace)
         if not only:
             return fleet.directory(namespace, granted)
         if not fleet.get((namespace, only)):
             raise Refused(404, f"There is no service in {namespace} named {only}.")
         return fleet.single(namespace, only)
 
-    async def _recheck(self, inbound: Inbound) -> Directory:
-        await self._access.authenticate(_token(inbound.http))
-        return await self._directory(inbound)
+    async def _recheck(self, context: RequestContext) -> Directory:
+        await self._access.authenticate(_token(context.http))
+        return await self._directory(context)
 
     def _check_origin(self, origin: str) -> None:
         if origin.lower() not in self._origins and not _LOOPBACK_ORIGIN.fullmatch(origin):
@@ -176,22 +176,22 @@ class Gateway:
         request: web.BaseRequest,
         caller: Caller | None,
         refused: Refused,
-        inbound: Inbound | None = None,
+        context: RequestContext | None = None,
     ) -> web.Response:
         status = refused.status
         reason = HTTPStatus(status).phrase.title().replace(" ", "")
         where = _ANY_PATH.match(request.path)
         namespace, name = (
-            (inbound.namespace, inbound.only) if inbound else where.groups() if where else (None, None)
+            (context.namespace, context.only) if context else where.groups() if where else (None, None)
         )
         self._records.refused(caller, namespace, name, reason)
         body: Params = {"success": False, "data": None, "message": refused.message}
-        if inbound or _MCP_PATH.fullmatch(request.path):
+        if context or _MCP_PATH.fullmatch(request.path):
             code = INTERNAL_ERROR if status >= 500 else INVALID_REQUEST
             error = {"code": code, "message": refused.message, "data": {"reason": reason}}
-            body = {"jsonrpc": "2.0", "id": inbound.message.id if inbound else None, "error": error}
+            body = {"jsonrpc": "2.0", "id": context.message.id if context else None, "error": error}
         headers = {"WWW-Authenticate": f'Bearer realm="{names.AUDIENCE}"'} if status == 401 else {}
-        if status == 405 and inbound:
+        if status == 405 and context:
             headers["Allow"] = "POST, GET, DELETE"
         if refused.retry_after is not None:
             headers["Retry-After"] = str(math.ceil(refused.retry_after))
@@ -200,13 +200,13 @@ class Gateway:
         )
 
 
-def _result(inbound: Inbound, answer: Params | Pieces) -> Pieces:
+def _result(context: RequestContext, answer: Params | Pieces) -> Pieces:
     if isinstance(answer, dict):
         result = (
-            revisions.for_new_era(answer, inbound.method) if inbound.modern else revisions.for_old_era(answer)
+            revisions.for_modern(answer, context.method) if context.modern else revisions.for_legacy(answer)
         )
         answer = in_pieces(result)
-    return [b'{"jsonrpc":"2.0","id":%b,"result":' % encode(inbound.message.id), *answer, b"}"]
+    return [b'{"jsonrpc":"2.0","id":%b,"result":' % encode(context.message.id), *answer, b"}"]
 
 
 def _token(request: web.BaseRequest) -> str:

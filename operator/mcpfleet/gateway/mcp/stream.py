@@ -1,4 +1,4 @@
-"""One long-lived stream of notices: `subscriptions/listen`, or the older era's GET."""
+"""One long-lived stream of notices: `subscriptions/listen`, or the legacy era's GET."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from mcpfleet.fleet.catalogue.directory import Directory, Unresolved
 from mcpfleet.fleet.service import Service
-from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.mcp.changes import LISTS, ROUTES, Changed
-from mcpfleet.gateway.mcp.sessions import Wishes
+from mcpfleet.gateway.mcp.sessions import SessionState
 from mcpfleet.gateway.mcp.subscriptions import Source, Subscriptions
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.protocol.messages import SUBSCRIPTION_KEY, Fields, Params, encode, notification, value
@@ -18,7 +18,7 @@ RECHECK_SECONDS = 5
 _SUBSCRIBE_SECONDS = 5
 
 
-class Notice:
+class Notification:
     """Encoded once, and held once, for all the streams that get it."""
 
     def __init__(self, method: str, params: Params) -> None:
@@ -30,19 +30,23 @@ class Notice:
         self.up_to_the_id = tagged.removesuffix(b"0}}}")
 
 
-_LIST_CHANGED = {name: Notice(f"notifications/{name}/list_changed", {}) for name in LISTS}
+_LIST_CHANGED = {name: Notification(f"notifications/{name}/list_changed", {}) for name in LISTS}
 
 
 class Stream:
     def __init__(
-        self, inbound: Inbound, lists: Iterable[str], wishes: Wishes, subscriptions: Subscriptions["Stream"]
+        self,
+        context: RequestContext,
+        lists: Iterable[str],
+        session_state: SessionState,
+        subscriptions: Subscriptions["Stream"],
     ) -> None:
-        self.inbound = inbound
-        self.wishes = wishes
+        self.context = context
+        self.session_state = session_state
         self._subscriptions = subscriptions
         self._lists = set(lists)
-        self._from_the_id = encode(inbound.message.id) + b"}}}"
-        self._acknowledged = not inbound.modern
+        self._from_the_id = encode(context.message.id) + b"}}}"
+        self._acknowledged = not context.modern
         self._ended = False
         self._changed: set[str] = set()
         self._held: dict[str, Source] = {}
@@ -54,25 +58,25 @@ class Stream:
         return sorted(self._held)
 
     def covers(self, service: Service) -> bool:
-        return self.inbound.directory.get(service.name) is service
+        return self.context.directory.get(service.name) is service
 
     def acknowledge(self, agreed: Params) -> None:
         self._acknowledged = True
-        self.send(Notice("notifications/subscriptions/acknowledged", {"notifications": agreed}))
+        self.send(Notification("notifications/subscriptions/acknowledged", {"notifications": agreed}))
 
     def announce(self, lists: Iterable[str]) -> None:
         for name in sorted(self._lists.intersection(lists)):
             self.send(_LIST_CHANGED[name])
 
-    def send(self, notice: Notice) -> None:
+    def send(self, encoded: Notification) -> None:
         """A caller that lags too far loses its stream, rather than believe that nothing has changed."""
-        pieces = (notice.up_to_the_id, self._from_the_id) if self.inbound.modern else (notice.plain,)
-        if self._acknowledged and not self.inbound.outlet.send(*pieces):
+        pieces = (encoded.up_to_the_id, self._from_the_id) if self.context.modern else (encoded.plain,)
+        if self._acknowledged and not self.context.writer.send(*pieces):
             self.end()
 
     def wake(self, changed: Changed) -> None:
         """Even for another's service: a new one may be named in this caller's grant."""
-        granted = self.inbound.directory.granted
+        granted = self.context.directory.granted
         self._changed |= {
             what for what, by in changed.items() if granted is None or not granted.isdisjoint(by)
         }
@@ -83,8 +87,8 @@ class Stream:
         self._woken.set()
         self._hold({})
 
-    async def follow(self, recheck: Callable[[Inbound], Awaitable[Directory]]) -> None:
-        inbound = self.inbound
+    async def follow(self, recheck: Callable[[RequestContext], Awaitable[Directory]]) -> None:
+        context = self.context
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(RECHECK_SECONDS):
@@ -92,12 +96,12 @@ class Stream:
             self._woken.clear()
             if self._ended:
                 return
-            granted, changed, self._changed = inbound.directory.granted, self._changed, set()
+            granted, changed, self._changed = context.directory.granted, self._changed, set()
             try:
-                inbound.directory = await recheck(inbound)
+                context.directory = await recheck(context)
             except Refused:
                 return
-            if granted != inbound.directory.granted:
+            if granted != context.directory.granted:
                 changed = {*LISTS, ROUTES}
             if ROUTES in changed:
                 await self._resubscribe()
@@ -112,7 +116,7 @@ class Stream:
         """Makes the servers' subscriptions match the caller's wishes and grants."""
         async with self._resolving:
             wanted = {}
-            for uri in self.wishes.uris:
+            for uri in self.session_state.uris:
                 if service := self._service_for(uri):
                     wanted[uri] = service, service.supervisor
                 await asyncio.sleep(0)
@@ -120,9 +124,9 @@ class Stream:
 
     def _service_for(self, uri: str) -> Service | None:
         try:
-            return self.inbound.directory.resolve_uri(uri)
+            return self.context.directory.resolve_uri(uri)
         except Unresolved:  # A neighbour that arrives with the same URI does not end a subscription.
-            return self.inbound.directory.get(self._held[uri][0].name) if uri in self._held else None
+            return self.context.directory.get(self._held[uri][0].name) if uri in self._held else None
 
     def _hold(self, wanted: dict[str, Source]) -> set[asyncio.Task[None]]:
         held, self._held = self._held.items(), wanted

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
-from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.mcp.changes import Changes
-from mcpfleet.gateway.mcp.sessions import Session, Wishes
-from mcpfleet.gateway.mcp.stream import Notice, Stream
+from mcpfleet.gateway.mcp.sessions import McpSession, SessionState
+from mcpfleet.gateway.mcp.stream import Notification, Stream
 from mcpfleet.gateway.mcp.subscriptions import Subscriptions
 from mcpfleet.gateway.pipeline.call import is_wanted
 from mcpfleet.gateway.ports import Refused
@@ -20,7 +20,7 @@ from mcpfleet.runtime.failure import Failure
 STREAMS_PER_CALLER = 1000
 STREAMS_PER_AGENT = 4000
 SUBSCRIPTIONS_PER_AGENT = 10_000
-MAX_NOTICE_BYTES = 64 << 10
+MAX_NOTIFICATION_BYTES = 64 << 10
 """Each stream's socket may hold a copy."""
 _GATHER_SECONDS = 0.1
 _WOKEN_TOGETHER, _PAUSE_SECONDS = 25, 0.02
@@ -57,31 +57,33 @@ class Streams:
         self._closed = False
         fleet.on_change(self._on_change)
         fleet.on_remove(self._on_change)
-        fleet.on_notice(self._on_notice)
+        fleet.on_notification(self._on_notification)
 
     def of(self, namespace: str) -> Iterable[Stream]:
         return self._audiences[namespace].streams if namespace in self._audiences else ()
 
     @contextmanager
-    def open(self, inbound: Inbound, lists: Iterable[str], wishes: Wishes) -> Iterator[Stream]:
-        namespace, who, session = inbound.namespace, inbound.caller.username, inbound.session
+    def open(
+        self, context: RequestContext, lists: Iterable[str], session_state: SessionState
+    ) -> Iterator[Stream]:
+        namespace, who, session = context.namespace, context.caller.username, context.session
         audience = self._audiences.get(namespace) or _Audience(self._fleet.directory(namespace, None))
-        self._admit(inbound, audience, wishes)
-        stream = Stream(inbound, lists, wishes, self._subscriptions)
+        self._admit(context, audience, session_state)
+        stream = Stream(context, lists, session_state, self._subscriptions)
         if session:
             self.end(session)  # A notice goes to one stream of a session.
             self._by_session[session.id] = stream
         self._audiences[namespace] = audience
         audience.streams.add(stream)
         audience.by_caller[who] += 1
-        audience.subscriptions += len(wishes.uris)
+        audience.subscriptions += len(session_state.uris)
         try:
             yield stream
         finally:
             stream.end()
             audience.streams.remove(stream)
             audience.by_caller[who] -= 1
-            audience.subscriptions -= len(stream.wishes.uris)
+            audience.subscriptions -= len(stream.session_state.uris)
             if not audience.by_caller[who]:
                 del audience.by_caller[who]
             if not audience.streams:
@@ -89,16 +91,16 @@ class Streams:
             if session and self._by_session.get(session.id) is stream:
                 del self._by_session[session.id]
 
-    async def wish(self, session: Session, wishes: Wishes) -> None:
+    async def update_session(self, session: McpSession, session_state: SessionState) -> None:
         if stream := self._by_session.get(session.id):
-            audience = self._audiences[stream.inbound.namespace]
-            audience.subscriptions += len(wishes.uris) - len(stream.wishes.uris)
-            stream.wishes = wishes
+            audience = self._audiences[stream.context.namespace]
+            audience.subscriptions += len(session_state.uris) - len(stream.session_state.uris)
+            stream.session_state = session_state
             if audience.subscriptions > SUBSCRIPTIONS_PER_AGENT:
                 stream.end()  # The wish may have come from another replica. Opening it again says why.
             await stream.subscribe()
 
-    def end(self, session: Session) -> None:
+    def end(self, session: McpSession) -> None:
         if stream := self._by_session.get(session.id):
             stream.end()
 
@@ -108,16 +110,16 @@ class Streams:
             for stream in audience.streams:
                 stream.end()
 
-    def _admit(self, inbound: Inbound, audience: _Audience, wishes: Wishes) -> None:
+    def _admit(self, context: RequestContext, audience: _Audience, session_state: SessionState) -> None:
         if self._closed:
             raise Refused(503, "This replica is stopping. Open the stream again.", 1)
-        if not inbound.outlet.takes_events:
+        if not context.writer.takes_events:
             raise Refused(406, "A stream needs the header Accept: text/event-stream.")
-        own = audience.by_caller[inbound.caller.username]
+        own = audience.by_caller[context.caller.username]
         if own >= STREAMS_PER_CALLER or len(audience.streams) >= STREAMS_PER_AGENT:
             limits = f"{STREAMS_PER_CALLER} for a caller and {STREAMS_PER_AGENT} for an agent"
             raise Refused(429, f"Too many open streams. The limits are {limits}.", 5)
-        if audience.subscriptions + len(wishes.uris) > SUBSCRIPTIONS_PER_AGENT:
+        if audience.subscriptions + len(session_state.uris) > SUBSCRIPTIONS_PER_AGENT:
             raise Refused(
                 429, f"An agent's streams may follow {SUBSCRIPTIONS_PER_AGENT} resources in all.", 5
             )
@@ -127,9 +129,9 @@ class Streams:
             audience.changes.note(service.name, self._fleet.get(service.desired.key))
             if not audience.telling:
                 audience.telling = True
-                self._fleet.around.spawn(audience.tell())
+                self._fleet.runtime.spawn(audience.tell())
 
-    def _on_notice(self, service: Service, method: str, params: Fields) -> None:
+    def _on_notification(self, service: Service, method: str, params: Fields) -> None:
         if service.namespace in self._audiences:
             with suppress(Failure):
                 if method == "notifications/resources/updated":
@@ -142,22 +144,22 @@ class Streams:
             params = {key: params[key] for key in params.keys() & {"uri"}}
         uri = value(params, "uri", str) if _is_small(params) else None
         if uri and (streams := self._subscriptions.following(service, uri)):
-            notice = Notice(method, service.redacted(params))
+            encoded = Notification(method, service.redacted(params))
             for stream in streams:
                 if stream.covers(service):
-                    stream.send(notice)
+                    stream.send(encoded)
 
     def _logged(self, service: Service, method: str, params: Fields) -> None:
-        """Outside a call, only the older era has log messages."""
+        """Outside a call, only the legacy era has log messages."""
         message = notification(method, service.redacted(params))
         for stream in self.of(service.namespace):
             if (
-                not stream.inbound.modern
+                not stream.context.modern
                 and stream.covers(service)
-                and is_wanted(params, stream.wishes.level)
+                and is_wanted(params, stream.session_state.level)
             ):
-                stream.inbound.outlet.send(message)
+                stream.context.writer.send(message)
 
 
 def _is_small(params: Fields) -> bool:
-    return len(encode(params)) <= MAX_NOTICE_BYTES
+    return len(encode(params)) <= MAX_NOTIFICATION_BYTES

@@ -38,7 +38,7 @@ class Subscriptions(Generic[T]):
 
     def _tell_soon(self, source: Source) -> asyncio.Task[None]:
         if source not in self._telling:
-            self._telling[source] = source[1].around.spawn(self._tell(source))
+            self._telling[source] = source[1].runtime.spawn(self._tell(source))
         return self._telling[source]
 
     async def _tell(self, source: Source) -> None:

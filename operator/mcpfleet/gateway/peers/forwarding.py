@@ -11,7 +11,7 @@ from aiohttp import web
 from cachetools import TTLCache
 from multidict import CIMultiDict
 
-from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.http import response_writer
 from mcpfleet.gateway.ports import Caller, Refused, Replicas
 from mcpfleet.gateway.seal import Seal, Sealed
@@ -28,7 +28,7 @@ _CARRIED = ("mcp-", "traceparent", "tracestate", "baggage")
 _Cargo = tuple[list[tuple[str, str]], bytes]
 
 
-class Waybill(Sealed):
+class ForwardedIdentity(Sealed):
     receipt: str
     """The peer sends it back, which proves that it has the key: its address may have gone to another Pod."""
     username: str
@@ -52,11 +52,11 @@ class Peers:
         self._taken: TTLCache[str, bool] = TTLCache(_RECEIPTS_KEPT, 2 * _VALID_SECONDS)
         self._session: aiohttp.ClientSession | None = None
 
-    async def forward(self, inbound: Inbound, peer: str, patience: float) -> web.StreamResponse:
+    async def forward(self, context: RequestContext, peer: str, patience: float) -> web.StreamResponse:
         """The peer's response, relayed. Raises `PeerGone` or `Failure`."""
         try:
             async with asyncio.timeout(patience + _CONNECT_SECONDS):
-                response = await self._send(inbound, peer)
+                response = await self._send(context, peer)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             refused = isinstance(getattr(error, "os_error", None), ConnectionRefusedError)
             if refused or peer not in await self._replicas.peers():
@@ -65,67 +65,67 @@ class Peers:
         except (aiohttp.ClientError, TimeoutError):
             raise Failure("ReplicaLost", "The replica that held this call stopped answering.") from None
         async with response:
-            return await _pipe(response, inbound)
+            return await _pipe(response, context)
 
-    async def tell_all(self, inbound: Inbound) -> None:
+    async def tell_all(self, context: RequestContext) -> None:
         """For what any replica may need to know. One that is away misses it."""
-        if not inbound.hops:
-            await asyncio.gather(*(self._tell(inbound, peer) for peer in await self._replicas.peers()))
+        if not context.hops:
+            await asyncio.gather(*(self._tell(context, peer) for peer in await self._replicas.peers()))
 
-    def admit(self, request: web.BaseRequest) -> Inbound:
+    def admit(self, request: web.BaseRequest) -> RequestContext:
         """A forwarded request, with its body still to be read and unpacked."""
-        bill = self._seal.open(Waybill, request.headers.get(HEADER, ""), self.own)
+        bill = self._seal.open(ForwardedIdentity, request.headers.get(HEADER, ""), self.own)
         if not bill:
             raise Refused(410, "This request is not for this replica.")
         if bill.receipt in self._taken:
             raise Refused(409, "This request has been taken before.")
         self._taken[bill.receipt] = True
         caller = Caller(bill.username, bill.uid, bill.groups, bill.pod)
-        inbound = Inbound(request, caller, bill.namespace, bill.only)
-        inbound.hops = bill.hops
-        inbound.outlet.headers[HEADER] = bill.receipt
-        return inbound
+        context = RequestContext(request, caller, bill.namespace, bill.only)
+        context.hops = bill.hops
+        context.writer.headers[HEADER] = bill.receipt
+        return context
 
-    def unpack(self, inbound: Inbound, sealed: bytes) -> None:
+    def unpack(self, context: RequestContext, sealed: bytes) -> None:
         try:
-            plain = self._seal.decrypt(sealed, inbound.outlet.headers[HEADER])
+            plain = self._seal.decrypt(sealed, context.writer.headers[HEADER])
         except ValueError:
             raise Refused(400, "The forwarded request was changed on its way.") from None
-        headers, inbound.body = msgspec.msgpack.decode(plain, type=_Cargo)
-        inbound.headers = CIMultiDict(headers)
+        headers, context.body = msgspec.msgpack.decode(plain, type=_Cargo)
+        context.headers = CIMultiDict(headers)
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
 
-    async def _tell(self, inbound: Inbound, peer: str) -> None:
+    async def _tell(self, context: RequestContext, peer: str) -> None:
         with suppress(aiohttp.ClientError, TimeoutError, PeerGone, Failure):
             async with asyncio.timeout(_CONNECT_SECONDS):
-                (await self._send(inbound, peer)).release()
+                (await self._send(context, peer)).release()
 
-    async def _send(self, inbound: Inbound, peer: str) -> aiohttp.ClientResponse:
-        if inbound.hops >= MAX_HOPS:
+    async def _send(self, context: RequestContext, peer: str) -> aiohttp.ClientResponse:
+        if context.hops >= MAX_HOPS:
             raise Unreached
         if self._session is None:
             # A certificate names the Service and not a Pod. The receipt does its job.
             connector = aiohttp.TCPConnector(ssl=False, limit=0)
             timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
             self._session = aiohttp.ClientSession(connector=connector, timeout=timeout)
-        who, receipt = inbound.caller, secrets.token_hex(16)
-        where = inbound.namespace, inbound.only, inbound.hops + 1
-        bill = Waybill(
+        who, receipt = context.caller, secrets.token_hex(16)
+        where = context.namespace, context.only, context.hops + 1
+        bill = ForwardedIdentity(
             time.time() + _VALID_SECONDS, receipt, who.username, who.uid, who.groups, who.pod, *where
         )
         carried = [
             (str(name), text.encode(errors="replace").decode())
-            for name, text in inbound.headers.items()
+            for name, text in context.headers.items()
             if name.lower().startswith(_CARRIED)
         ]
         response = await self._session.request(
-            inbound.http.method,
+            context.http.method,
             peer.partition("@")[2] + PATH,
-            headers={HEADER: self._seal.close(bill, peer), "Accept": _accepted(inbound)},
-            data=self._seal.encrypt(msgspec.msgpack.encode((carried, inbound.body)), receipt),
+            headers={HEADER: self._seal.close(bill, peer), "Accept": _accepted(context)},
+            data=self._seal.encrypt(msgspec.msgpack.encode((carried, context.body)), receipt),
             allow_redirects=False,
         )
         if response.headers.get(HEADER) != receipt:
@@ -139,19 +139,19 @@ class Unreached(Failure):
         super().__init__("ReplicaUnreachable", "The replica that holds your state cannot be reached now.")
 
 
-def _accepted(inbound: Inbound) -> str:
-    return "*/*" if inbound.outlet.takes_events else "application/json"
+def _accepted(context: RequestContext) -> str:
+    return "*/*" if context.writer.takes_events else "application/json"
 
 
-async def _pipe(source: aiohttp.ClientResponse, inbound: Inbound) -> web.StreamResponse:
+async def _pipe(source: aiohttp.ClientResponse, context: RequestContext) -> web.StreamResponse:
     kept = ("Content-Type", "Content-Length", "Cache-Control", "Retry-After", "X-Accel-Buffering")
     headers = {name: source.headers[name] for name in kept if name in source.headers}
-    response = web.StreamResponse(status=source.status, headers=headers | inbound.outlet.headers)
+    response = web.StreamResponse(status=source.status, headers=headers | context.writer.headers)
     try:
-        await response.prepare(inbound.http)
+        await response.prepare(context.http)
         while chunk := await within(source.content.readany(), 2 * response_writer.KEEP_ALIVE_SECONDS):
-            await response_writer.write(inbound.http, response, chunk)
+            await response_writer.write(context.http, response, chunk)
     except (aiohttp.ClientError, TimeoutError, ConnectionError):
-        if inbound.http.transport:
-            inbound.http.transport.abort()  # Half a reply must not look whole.
+        if context.http.transport:
+            context.http.transport.abort()  # Half a reply must not look whole.
     return response

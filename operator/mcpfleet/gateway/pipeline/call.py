@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 import msgspec
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from mcpfleet.api.names import Transport
+from mcpfleet.api.names import TransportType
 from mcpfleet.fleet.redaction import KnownSecrets
 from mcpfleet.fleet.session_pool import Reconfigured, StateLost
-from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.pipeline.routing import PARAMS, Route
 from mcpfleet.protocol import errors, input_requests, messages
 from mcpfleet.protocol.errors import NotTaken, RpcError
 from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Params, value
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.budget import LARGE
-from mcpfleet.runtime.coalesced_timer import Soon
+from mcpfleet.runtime.coalesced_timer import CoalescedTimer
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
 
@@ -70,24 +70,26 @@ class Call:
     """By a notice."""
     _asked = 0
     _bridge: tuple[Connection, dict[str, str]] | None = None
-    """One that holds an older server's call open while it asks, and the headers that it takes."""
+    """One that holds a legacy server's call open while it asks, and the headers that it takes."""
 
-    def __init__(self, inbound: Inbound, route: Route, level: str | None, began: float, soon: Soon) -> None:
+    def __init__(
+        self, context: RequestContext, route: Route, level: str | None, began: float, soon: CoalescedTimer
+    ) -> None:
         """`level` is the least severe log message that the caller has asked for."""
-        self.inbound = inbound
+        self.context = context
         self.route = route
         self.service = service = route.service
         self.questions: dict[str, Question] = {}
         self._level = level
         self._soon = soon
         self._sent_under = route.supervisor.desired
-        given = inbound.params
-        self.params: Params = {key: given[key] for key in PARAMS[inbound.method] if key in given}
-        self.meta = self.params["_meta"] = _meta_for_the_server(inbound, level)
+        given = context.params
+        self.params: Params = {key: given[key] for key in PARAMS[context.method] if key in given}
+        self.meta = self.params["_meta"] = _meta_for_the_server(context, level)
         spec = service.settings
         self.seconds: float = spec.timeouts.call
         if route.kind and (service.owner or spec.limits.tool_timeouts):
-            entry = service.tools.get(route.name) if inbound.method == "tools/call" else None
+            entry = service.tools.get(route.name) if context.method == "tools/call" else None
             own = entry.key if entry else ""
             owners = spec.limits.tool_timeouts.get(own, self.seconds)
             chosen = service.desired.spec.limits.tool_timeouts.get(own, owners)
@@ -109,14 +111,14 @@ class Call:
         """Raises `Failure`, `RpcError` or `Cancelled`."""
         if self.cancelled:
             raise Cancelled
-        service, who = self.service, self.inbound.caller.username
+        service, who = self.service, self.context.caller.username
         quota, owners = service.quota, service.owner.quota if service.owner else None
         quota.enter(who, owners)
         self._soon.call(self._set_timer)
         try:
             async with asyncio.timeout(None) as self._timer:
                 result = await self._send()
-                if not self.inbound.modern and "resultType" in result:
+                if not self.context.modern and "resultType" in result:
                     result = await self._answer_for_an_older_caller(result)
                 if self.away:
                     with self.route.supervisor.budget.sending(sum(map(len, result.values()))):
@@ -138,23 +140,27 @@ class Call:
                     question.answer.set_result(RpcError(errors.INTERNAL_ERROR, "The call has ended."))
 
     async def _send(self, may_retry: bool = True) -> Fields:
-        supervisor, inbound = self.route.supervisor, self.inbound
+        supervisor, context = self.route.supervisor, self.context
         connection = self.seat or await supervisor.acquire()
         if supervisor is not self.service.supervisor:
             raise Reconfigured
         self._sent_under = supervisor.desired
-        headers = self.route.address(inbound, self.params)
+        headers = self.route.address(context, self.params)
         if connection.bridged:
             headers[TIMEOUT_HEADER] = f"{self.seconds:g}"
             headers[OWNER_HEADER] = sha256(self.owner.encode(errors="replace")).hexdigest()[:32]
             self._bridge = (
-                (connection, headers) if connection.greeting.version in HANDSHAKE_PROTOCOL_VERSIONS else None
+                (connection, headers)
+                if connection.server_info.version in HANDSHAKE_PROTOCOL_VERSIONS
+                else None
             )
-        if connection.wire.modern and not inbound.modern:
-            self.meta.setdefault(messages.LOG_LEVEL_KEY, "debug")  # The older era logs unless told otherwise.
+        if connection.transport.modern and not context.modern:
+            self.meta.setdefault(
+                messages.LOG_LEVEL_KEY, "debug"
+            )  # The legacy era logs unless told otherwise.
         sent_before, self.sent = self.sent, True
         try:
-            result = await connection.call(inbound.method, self.params, headers, self, self._deadline)
+            result = await connection.call(context.method, self.params, headers, self, self._deadline)
         except RpcError as error:
             code = errors.INTERNAL_ERROR if error.code in _ABOUT_OUR_WIRE else error.code
             said = self._redacted({"error": error.body()})["error"]
@@ -172,13 +178,13 @@ class Call:
         return result
 
     async def _answer_for_an_older_caller(self, result: Fields) -> Fields:
-        """A newer server returns its questions, and wants the request again with the answers."""
+        """A modern server returns its questions, and wants the request again with the answers."""
         for round_ in range(MAX_ROUNDS):
             if not input_requests.needs_input(result):
                 return result
-            wanted = input_requests.questions_in(result)
+            wanted = input_requests.requests_in(result)
             for method, params in wanted.values():
-                input_requests.require(self.inbound.capabilities, method, params)
+                input_requests.require(self.context.capabilities, method, params)
             try:
                 answers = {key: await self._answer_to(*question) for key, question in wanted.items()}
             except asyncio.CancelledError:
@@ -203,16 +209,16 @@ class Call:
     def _withdraw(self, asked: Fields) -> None:
         """Left open, the call would keep the server's other questions from their callers."""
         if self._bridge and "requestState" in asked:
-            (connection, headers), method = self._bridge, self.inbound.method
+            (connection, headers), method = self._bridge, self.context.method
             params = {key: self.params[key] for key in self.params.keys() & {"name", "uri"}}
             params |= {"requestState": asked["requestState"], "_meta": {input_requests.WITHDRAWN: True}}
 
             async def tell() -> None:
                 with suppress(Failure, RpcError, TimeoutError):
                     async with asyncio.timeout(_WITHDRAW_SECONDS):
-                        await connection.wire.request(method, params, headers)
+                        await connection.transport.request(method, params, headers)
 
-            connection.wire.spawn(tell())
+            connection.transport.spawn(tell())
 
     def _cleared(self, result: Fields) -> Fields:
         """An agent's own results pass unread. A server's state is sealed, and must return to it intact."""
@@ -239,31 +245,34 @@ class Call:
         if self._timer and not self._timer.expired():
             self._timer.reschedule(asyncio.get_running_loop().time() + (0 if self.cancelled else seconds))
 
-    # The wire's Listener.
+    # The transport's Listener.
 
     @property
     def owner(self) -> str:
-        return f"{self.inbound.user}\n{self.inbound.headers.get(OWNER_HEADER, '')}"
+        return f"{self.context.user}\n{self.context.headers.get(OWNER_HEADER, '')}"
 
-    def notice(self, method: str, params: Fields) -> None:
-        inbound, changed = self.inbound, {}
+    def on_notification(self, method: str, params: Fields) -> None:
+        context, changed = self.context, {}
         if method == "notifications/progress":
-            if "progressToken" not in inbound.meta:
+            if "progressToken" not in context.meta:
                 return
-            changed = {"progressToken": inbound.meta["progressToken"]}
+            changed = {"progressToken": context.meta["progressToken"]}
         elif method == "notifications/message":
-            if (inbound.modern and not self._level) or not is_wanted(params, self._level):
+            if (context.modern and not self._level) or not is_wanted(params, self._level):
                 return
             supervisor = self.route.supervisor
-            if len(supervisor.followers) > 1 and supervisor.transport is not Transport.STREAMABLE_HTTP:
+            if (
+                len(supervisor.listeners) > 1
+                and supervisor.transport_type is not TransportType.STREAMABLE_HTTP
+            ):
                 return  # On a pipe that agents share, it may be a late word about another agent's call.
-        elif inbound.modern:
+        elif context.modern:
             return
         with suppress(Failure):
-            inbound.outlet.send(messages.notification(method, self._redacted(params) | changed))
+            context.writer.send(messages.notification(method, self._redacted(params) | changed))
 
     async def ask(self, method: str, params: Fields) -> Fields:
-        input_requests.require(self.inbound.capabilities, method, params)
+        input_requests.require(self.context.capabilities, method, params)
         if not (self.on_question and self._timer) or len(self.questions) >= MAX_OPEN_QUESTIONS:
             raise RpcError(errors.INVALID_REQUEST, "This call can take no further question.")
         self._asked += 1
@@ -303,10 +312,10 @@ def is_wanted(log_message: Fields, least: str | None) -> bool:
     return level in LOG_LEVELS and LOG_LEVELS.index(level) >= LOG_LEVELS.index(least or "debug")
 
 
-def _meta_for_the_server(inbound: Inbound, level: str | None) -> dict[str, Any]:
-    meta, capabilities = dict(inbound.meta), inbound.capabilities
+def _meta_for_the_server(context: RequestContext, level: str | None) -> dict[str, Any]:
+    meta, capabilities = dict(context.meta), context.capabilities
     meta.pop(messages.VERSION_KEY, None)
-    if not inbound.modern:
+    if not context.modern:
         meta.pop(messages.LOG_LEVEL_KEY, None)
         if level:
             meta[messages.LOG_LEVEL_KEY] = level

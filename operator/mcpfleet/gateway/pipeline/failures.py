@@ -8,7 +8,7 @@ from mcpfleet.fleet.borrowing import OWNERS_TROUBLE
 from mcpfleet.fleet.service import Service
 from mcpfleet.fleet.session_pool import StateLost
 from mcpfleet.fleet.supervisor.supervisor import Down
-from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.pipeline.call import Overdue
 from mcpfleet.gateway.pipeline.routing import Route
 from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError, Throttled
@@ -38,10 +38,10 @@ def _is_ours(failure: Failure) -> bool:
     return isinstance(failure, Throttled | Overdue | StateLost) or failure.reason in _OURS
 
 
-def answer(inbound: Inbound, service: Service, failure: Failure, may_have_run: bool) -> Params:
+def answer(context: RequestContext, service: Service, failure: Failure, may_have_run: bool) -> Params:
     """Clients show a model a tool's error result, but not a protocol error."""
     error = _explain(service, failure, may_have_run)
-    if inbound.method != "tools/call":
+    if context.method != "tools/call":
         raise error from None
     return {
         "content": [{"type": "text", "text": error.message}],

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from time import monotonic
 
 from mcpfleet.fleet.stats import OTHER_TOOLS
-from mcpfleet.gateway.context import Inbound
+from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.pipeline.routing import Route
 from mcpfleet.gateway.ports import Audit, AuditLine, Caller, Span, Tracer
 
@@ -20,23 +20,23 @@ class Records:
         self._audit = audit
         self._tracer = tracer
 
-    def begin(self, inbound: Inbound, route: Route, meta: dict[str, object]) -> Span | None:
+    def begin(self, context: RequestContext, route: Route, meta: dict[str, object]) -> Span | None:
         """Puts the trace context into `meta`, which goes to the server."""
-        if "traceparent" in inbound.headers and "traceparent" not in meta:
-            given = (key for key in _TRACE_KEYS if inbound.headers.get(key, "\x80").isascii())
-            inbound.meta |= {key: inbound.headers[key] for key in given}
-            meta |= {key: inbound.meta[key] for key in _TRACE_KEYS if key in inbound.meta}
+        if "traceparent" in context.headers and "traceparent" not in meta:
+            given = (key for key in _TRACE_KEYS if context.headers.get(key, "\x80").isascii())
+            context.meta |= {key: context.headers[key] for key in given}
+            meta |= {key: context.meta[key] for key in _TRACE_KEYS if key in context.meta}
         if not self._tracer:
             return None
         parent = {key: text for key in _TRACE_KEYS if isinstance(text := meta.get(key), str)}
         name = route.supervisor.redactor.line(route.name)
-        span = self._tracer.start(inbound.method, name, inbound.namespace, route.service.name, parent)
+        span = self._tracer.start(context.method, name, context.namespace, route.service.name, parent)
         meta |= span.context
         return span
 
     def end(
         self,
-        inbound: Inbound,
+        context: RequestContext,
         route: Route | None,
         began: float,
         span: Span | None,
@@ -44,7 +44,7 @@ class Records:
         reason: str | int | None,
     ) -> None:
         """`reason` is ours, or the code of a JSON-RPC error."""
-        seconds, method = monotonic() - began, inbound.method
+        seconds, method = monotonic() - began, context.method
         if route and method == "tools/call":
             route.service.stats.count(route.name if route.kind else OTHER_TOOLS, outcome, seconds)
         if span:
@@ -52,19 +52,19 @@ class Records:
         if not self._audit:
             return
         trace_id = span.trace_id if span else None
-        if not span and (parent := inbound.meta.get("traceparent")):
+        if not span and (parent := context.meta.get("traceparent")):
             trace_id = found[1] if (found := _TRACE_ID.match(str(parent))) else None
         name = None
         if method in _NAMED:
-            name = route.service.shown(route.name) if route else inbound.name[:128]
-        caller = inbound.caller
+            name = route.service.shown(route.name) if route else context.name[:128]
+        caller = context.caller
         self._audit.record(
             AuditLine(
                 datetime.now(UTC),
                 caller.username,
                 caller.pod or None,
-                inbound.namespace,
-                route.service.name if route else inbound.only,
+                context.namespace,
+                route.service.name if route else context.only,
                 method,
                 name,
                 outcome,

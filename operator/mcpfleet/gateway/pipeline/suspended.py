@@ -1,7 +1,7 @@
 """Carries a server's questions to the caller whose call raised them, and the answers back.
 
-An older caller gets a request on its call's stream. A newer one gets an `input_required` result and comes
-back with the answers, so an older server's call is parked meanwhile. Either way the caller holds a sealed
+A legacy caller gets a request on its call's stream. A newer one gets an `input_required` result and comes
+back with the answers, so a legacy server's call is parked meanwhile. Either way the caller holds a sealed
 ticket that names the replica.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from msgspec import Raw
 
-from mcpfleet.gateway.context import Inbound, invalid
+from mcpfleet.gateway.context import RequestContext, invalid
 from mcpfleet.gateway.pipeline.call import ANSWER_SECONDS, Call
 from mcpfleet.gateway.seal import Seal, Sealed
 from mcpfleet.protocol import input_requests
@@ -51,40 +51,40 @@ class Questions:
 
     async def run(self, call: Call, state: RequestState | None) -> Fields:
         """Runs a call whose caller can be asked, or has come back with answers."""
-        if not call.inbound.modern:
+        if not call.context.modern:
             call.on_question = self._put_on_the_stream
             return await call.run()
         if state and state.parked:
-            return await self._attend(self._resume(call.inbound, state.parked))
+            return await self._attend(self._resume(call.context, state.parked))
         if state and state.servers:
             call.params["requestState"] = Raw(state.servers)
         connection = call.seat or call.route.supervisor.connection
-        if connection and connection.wire.modern:
+        if connection and connection.transport.modern:
             return await call.run()
         asked = asyncio.Event()
         call.on_question = lambda *_: asked.set()
         return await self._attend(_Parked(call, asyncio.create_task(call.run()), asked))
 
-    # Older callers.
+    # Legacy callers.
 
     def _put_on_the_stream(self, call: Call, number: str) -> None:
         question, key = call.questions[number], secrets.token_hex(12)
         params: Params = dict(question.params)
         if value(question.params, "mode", str) == "url":
             params.setdefault("elicitationId", key)
-        ticket = self._seal.close(QuestionId(_expiry(), self._replica, key), call.inbound.holder)
+        ticket = self._seal.close(QuestionId(_expiry(), self._replica, key), call.context.holder)
         request = {"jsonrpc": "2.0", "id": ticket, "method": question.method, "params": params}
-        if not call.inbound.outlet.send(encode(request)):
+        if not call.context.writer.send(encode(request)):
             raise RpcError(
                 INTERNAL_ERROR, "The caller is not reading its event stream, so it cannot be asked."
             )
         self._open[key] = question.answer
         question.answer.add_done_callback(lambda _: self._open.pop(key))
 
-    def take_answer(self, inbound: Inbound) -> str | None:
+    def take_answer(self, context: RequestContext) -> str | None:
         """The replica that asked, if it is another."""
-        message = inbound.message
-        ticket = self._seal.open(QuestionId, str(message.id), inbound.holder)
+        message = context.message
+        ticket = self._seal.open(QuestionId, str(message.id), context.holder)
         if not ticket:
             raise invalid("This answers no question that was put to this caller, or comes too late.", 400)
         if ticket.replica != self._replica:
@@ -93,18 +93,18 @@ class Questions:
             answer.set_result(RpcError.parse(message.error) if message.error else as_fields(message.result))
         return None
 
-    # Newer callers.
+    # Modern callers.
 
     def state_of(self, call: Call) -> RequestState:
-        text = value(call.inbound.params, "requestState", str) or ""
-        if call.inbound.modern and (state := self._seal.open(RequestState, text, _holder(call))):
+        text = value(call.context.params, "requestState", str) or ""
+        if call.context.modern and (state := self._seal.open(RequestState, text, _holder(call))):
             return state
         raise invalid("requestState is not one that this caller got for this request, or it has expired.")
 
     def hand_over(self, call: Call, result: Fields) -> Fields:
-        """A newer server's `input_required`, with its state sealed."""
-        for method, params in input_requests.questions_in(result).values():
-            input_requests.require(call.inbound.capabilities, method, params)
+        """A modern server's `input_required`, with its state sealed."""
+        for method, params in input_requests.requests_in(result).values():
+            input_requests.require(call.context.capabilities, method, params)
         if "requestState" in result:
             result["requestState"] = self._sealed(call, servers=bytes(result["requestState"]))
         return result
@@ -123,19 +123,19 @@ class Questions:
             return task.result()
         key = secrets.token_hex(12)
         self._parked[key], call.away = parked, asyncio.Event()
-        call.inbound.parked = task
+        call.context.parked = task
         task.add_done_callback(lambda _: self._abandon(key))
         raise Parked({"inputRequests": wanted, "requestState": self._sealed(call, parked=key)})
 
-    def _resume(self, inbound: Inbound, key: str) -> _Parked:
-        if input_requests.WITHDRAWN in inbound.meta and key in self._parked:
+    def _resume(self, context: RequestContext, key: str) -> _Parked:
+        if input_requests.WITHDRAWN in context.meta and key in self._parked:
             self._parked[key].task.cancel()
             raise invalid(CALL_IS_OVER)
         if not (parked := self._parked.pop(key, None)):
             raise invalid(CALL_IS_OVER)
         call = parked.call
-        call.inbound = inbound
-        for number, answer in (value(inbound.params, "inputResponses", dict[str, Fields]) or {}).items():
+        call.context = context
+        for number, answer in (value(context.params, "inputResponses", dict[str, Fields]) or {}).items():
             if (question := call.questions.get(number)) and not question.answer.done():
                 question.answer.set_result(input_requests.refusal_in(answer) or answer)
         if call.away:
@@ -174,7 +174,7 @@ def _unanswered(call: Call) -> Params:
 def _holder(call: Call) -> str:
     service = call.service
     return (
-        f"{call.inbound.holder} {service.name} {service.desired.uid} {call.inbound.method} {call.route.name}"
+        f"{call.context.holder} {service.name} {service.desired.uid} {call.context.method} {call.route.name}"
     )
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from mcpfleet.api.names import Transport
+from mcpfleet.api.names import TransportType
 from mcpfleet.net.http_client import too_large
 from mcpfleet.protocol import messages
 from mcpfleet.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, NotTaken, RpcError
@@ -17,7 +17,7 @@ from mcpfleet.protocol.lines import Overlong
 from mcpfleet.protocol.messages import Fields, Message, Params, as_fields, encode, value
 from mcpfleet.runtime.budget import LARGE, Budget
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.runtime.token_bucket import Bucket
+from mcpfleet.runtime.token_bucket import TokenBucket
 
 T = TypeVar("T", covariant=True)
 
@@ -37,14 +37,14 @@ _ID_AT_AN_END = re.compile(
 )
 
 
-class Listener(Protocol):
+class CallListener(Protocol):
     """The caller's side of one call."""
 
     @property
     def owner(self) -> object:
         """Equal for calls of one client."""
 
-    def notice(self, method: str, params: Fields) -> None: ...
+    def on_notification(self, method: str, params: Fields) -> None: ...
 
     async def ask(self, method: str, params: Fields) -> Fields:
         """Puts the server's question to the caller. May raise `RpcError`."""
@@ -53,7 +53,7 @@ class Listener(Protocol):
 class Observer(Protocol):
     """Hears what belongs to no call."""
 
-    def notice(self, method: str, params: Fields) -> None: ...
+    def on_notification(self, method: str, params: Fields) -> None: ...
 
     def closed(self, failure: Failure) -> None: ...
 
@@ -70,7 +70,9 @@ class Splitter(Protocol[T]):
 class Pending:
     __slots__ = ("asking", "id", "listener", "reply")
 
-    def __init__(self, request_id: int, listener: Listener | None, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, request_id: int, listener: CallListener | None, loop: asyncio.AbstractEventLoop
+    ) -> None:
         self.id = request_id
         self.listener = listener
         self.asking = 0
@@ -78,14 +80,14 @@ class Pending:
         self.reply: asyncio.Future[Message | Failure] = loop.create_future()
 
 
-class Wire(ABC):
-    transport: Transport
+class Transport(ABC):
+    type: TransportType
 
     def __init__(self, observer: Observer, budget: Budget) -> None:
         self.version: str | None = None
         self.modern = False
         self.failure: Failure | None = None
-        """Set once the wire is closed."""
+        """Set once the transport is closed."""
         self._loop = asyncio.get_running_loop()
         self._observer = observer
         self._budget = budget
@@ -96,7 +98,7 @@ class Wire(ABC):
         self._questions = 0
         self._noisy_until = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
-        self._noise = Bucket(_NOISE_CPU_SHARE, _NOISE_BURST_SECONDS)
+        self._noise = TokenBucket(_NOISE_CPU_SHARE, _NOISE_BURST_SECONDS)
 
     @abstractmethod
     async def _send(self, body: bytes) -> None:
@@ -113,7 +115,11 @@ class Wire(ABC):
         self.version, self.modern = version, modern
 
     async def request(
-        self, method: str, params: Params, headers: Mapping[str, str] = {}, listener: Listener | None = None
+        self,
+        method: str,
+        params: Params,
+        headers: Mapping[str, str] = {},
+        listener: CallListener | None = None,
     ) -> Fields:
         """The result. Raises `RpcError` or `Failure`. Cancelling this cancels the request."""
         if self.failure:
@@ -157,7 +163,7 @@ class Wire(ABC):
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Runs `work` for no longer than the wire lives."""
+        """Runs `work` for no longer than the transport lives."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -288,11 +294,11 @@ class Wire(ABC):
         elif method in ("notifications/message", "notifications/elicitation/complete"):
             pending = stream_of or self._only_call()
             if not pending and not self._calls() and time.monotonic() - self._last_call_ended > 1:
-                self._observer.notice(method, params)
+                self._observer.on_notification(method, params)
         else:
-            return self._observer.notice(method, params)
+            return self._observer.on_notification(method, params)
         if pending and pending.listener:
-            pending.listener.notice(method, params)
+            pending.listener.on_notification(method, params)
 
     def _calls(self) -> list[Pending]:
         return [pending for pending in self._pending.values() if pending.listener]

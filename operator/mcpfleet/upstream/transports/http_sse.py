@@ -5,19 +5,19 @@ from contextlib import suppress
 
 from yarl import URL
 
-from mcpfleet.api.names import Transport
+from mcpfleet.api.names import TransportType
 from mcpfleet.net.http_client import NETWORK_ERRORS, let_go
 from mcpfleet.net.http_pool import Response
 from mcpfleet.protocol.errors import RpcError, SessionLost, WrongEndpoint
 from mcpfleet.protocol.event_stream import Event, EventStream
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.transports.base import Observer, Wire
+from mcpfleet.upstream.transports.base import Observer, Transport
 from mcpfleet.upstream.transports.http_endpoint import HttpEndpoint
 
 
-class HttpSse(Wire):
-    transport = Transport.SSE
+class HttpSse(Transport):
+    type = TransportType.SSE
 
     def __init__(self, endpoint: HttpEndpoint, observer: Observer, budget: Budget) -> None:
         super().__init__(observer, budget)

@@ -3,19 +3,19 @@
 import asyncio
 from contextlib import suppress
 
-from mcpfleet.api.names import Transport
+from mcpfleet.api.names import TransportType
 from mcpfleet.protocol.lines import Lines
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import Child
-from mcpfleet.upstream.transports.base import Observer, Wire
+from mcpfleet.upstream.transports.base import Observer, Transport
 
 _MAX_UNREAD_BYTES = 1 << 20
 
 
-class Stdio(Wire):
-    transport = Transport.STDIO
+class Stdio(Transport):
+    type = TransportType.STDIO
 
     def __init__(self, child: Child, observer: Observer, budget: Budget) -> None:
         super().__init__(observer, budget)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 
-from mcpfleet.api.names import Transport
+from mcpfleet.api.names import TransportType
 from mcpfleet.net.http_client import NETWORK_ERRORS, let_go, network_failure, read_body
 from mcpfleet.net.http_pool import Response
 from mcpfleet.protocol import messages
@@ -13,7 +13,7 @@ from mcpfleet.protocol.event_stream import Event, EventStream
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import PROCESS_HEADER
-from mcpfleet.upstream.transports.base import Observer, Pending, Wire
+from mcpfleet.upstream.transports.base import Observer, Pending, Transport
 from mcpfleet.upstream.transports.http_endpoint import HttpEndpoint
 
 _SESSION = "Mcp-Session-Id"
@@ -22,8 +22,8 @@ _EVENT_FIELDS = (b"event:", b"data:", b"id:", b"retry:", b":")
 _PING = messages.encode({"jsonrpc": "2.0", "id": "session-check", "method": "ping"})
 
 
-class StreamableHttp(Wire):
-    transport = Transport.STREAMABLE_HTTP
+class StreamableHttp(Transport):
+    type = TransportType.STREAMABLE_HTTP
 
     def __init__(self, endpoint: HttpEndpoint, observer: Observer, budget: Budget) -> None:
         super().__init__(observer, budget)
@@ -35,7 +35,7 @@ class StreamableHttp(Wire):
         self.endpoint.headers["MCP-Protocol-Version"] = version
 
     async def listen(self) -> bool:
-        """Follows the old era's GET stream until it ends. False when the server offers none."""
+        """Follows the legacy era's GET stream until it ends. False when the server offers none."""
         try:
             response = await self.endpoint.send("GET", {"Accept": _EVENTS})
         except (WrongEndpoint, RpcError):
@@ -118,7 +118,7 @@ class StreamableHttp(Wire):
     async def _read_events(self, response: Response, pending: Pending) -> None:
         stream = EventStream()
         await self._follow(response, stream, pending)
-        # The old era lets a server end the stream early, for the client to pick it up again.
+        # The legacy era lets a server end the stream early, for the client to pick it up again.
         while not pending.reply.done() and stream.last_id and not self.modern:
             last_id, retry = stream.last_id, stream.retry
             stream = EventStream()
