@@ -1,4 +1,4 @@
-# Everything here needs only Python 3.11+ and make. docs/development.md has the details.
+# Everything here needs only Python 3.11+ and make. See docs/internals/development.md.
 
 SYSTEM_PYTHON ?= python3
 VENV := .venv

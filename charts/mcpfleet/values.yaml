@@ -77,7 +77,7 @@ monitoring:
   prometheusRule:
     enabled: false
     labels: {}
-    # Where docs/runbook.md is published. Each alert then links to its entry.
+    # Where docs/guides/runbook.md is published. Each alert then links to its entry.
     runbookUrl: ""
   dashboard:
     enabled: false

@@ -112,7 +112,9 @@ def test_every_field_is_described():
 
 def test_every_field_of_the_spec_is_in_the_docs():
     words = set(
-        re.findall(r"\w+", " ".join(re.findall("`([^`\n]+)`", (ROOT / "docs/resource.md").read_text())))
+        re.findall(
+            r"\w+", " ".join(re.findall("`([^`\n]+)`", (ROOT / "docs/reference/resource.md").read_text()))
+        )
     )
     assert {
         name for _, node in nodes(SCHEMA["properties"]["spec"]) for name in node.get("properties", ())
@@ -120,7 +122,7 @@ def test_every_field_of_the_spec_is_in_the_docs():
 
 
 def test_the_examples_in_the_docs_are_accepted(space):
-    blocks = re.findall("```yaml\n(.*?)```", (ROOT / "docs/resource.md").read_text(), re.DOTALL)
+    blocks = re.findall("```yaml\n(.*?)```", (ROOT / "docs/reference/resource.md").read_text(), re.DOTALL)
     specs = [
         example["spec"] for block in blocks for example in yaml.safe_load_all(block) if "spec" in example
     ]

@@ -1,4 +1,4 @@
-"""The chaos run. docs/chaos.md describes it."""
+"""The chaos run. docs/internals/chaos.md describes it."""
 
 import asyncio
 import os

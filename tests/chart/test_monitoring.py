@@ -40,7 +40,7 @@ def test_each_alert_has_a_case_and_links_to_its_runbook_entry():
     url = "https://example.com/runbook"
     rules = rules_of(render(monitoring={"prometheusRule": {"enabled": True, "runbookUrl": url}}))
     links = {rule["alert"]: rule["annotations"]["runbook_url"] for rule in rules if "alert" in rule}
-    entries = re.findall("^## (.+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    entries = re.findall("^## (.+)", (ROOT / "docs/guides/runbook.md").read_text(), re.MULTILINE)
     assert links == {entry: f"{url}#{entry.lower()}" for entry in entries}
     cases = [case for test in yaml.safe_load(CASES.read_text())["tests"] for case in test["alert_rule_test"]]
     assert {case["alertname"] for case in cases if "exp_alerts" in case} == set(links)

@@ -139,13 +139,13 @@ def test_every_state_can_be_reached_and_kstatus_reads_it_rightly():
 
 
 def test_the_diagram_in_the_docs_is_current():
-    page = (ROOT / "docs/states.md").read_text()
-    assert f"```mermaid\n{diagram()}\n```" in page, f"Put this in docs/states.md:\n{diagram()}"
+    page = (ROOT / "docs/reference/states.md").read_text()
+    assert f"```mermaid\n{diagram()}\n```" in page, f"Put this in docs/reference/states.md:\n{diagram()}"
 
 
 def test_every_reason_of_a_connection_is_in_the_docs():
     packages = [ROOT / "operator/mcpfleet" / name for name in ("protocol", "net", "upstream")]
     source = "".join(path.read_text() for package in packages for path in package.rglob("*.py"))
     reasons = set(re.findall(r'(?:Failure|NotTaken|Throttled|WrongEndpoint)\(\s*"(\w+)"', source))
-    page = (ROOT / "docs/states.md").read_text()
+    page = (ROOT / "docs/reference/states.md").read_text()
     assert len(reasons) > 20 and [reason for reason in reasons if f"`{reason}`" not in page] == []

@@ -20,7 +20,7 @@ PRINTED = "['calc', 'weather']\nSunny in Oslo\n5.0\nweather_now Sunny in 北京\
 
 
 def examples(page, *languages):
-    blocks = re.findall(r"(?ms)^```(\w*)\n(.*?)^```", (ROOT / "docs" / page).read_text())
+    blocks = re.findall(r"(?ms)^```(\w*)\n(.*?)^```", (ROOT / "docs/reference" / page).read_text())
     assert {language for language, _ in blocks} == set(languages), "an example that no test runs"
     return [[text for kind, text in blocks if kind == language] for language in languages]
 
