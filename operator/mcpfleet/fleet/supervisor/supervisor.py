@@ -17,7 +17,7 @@ from mcpfleet.fleet.supervisor.cataloguer import Cataloguer
 from mcpfleet.fleet.supervisor.draining import DrainingConnections
 from mcpfleet.fleet.supervisor.probe_schedule import ProbeSchedule
 from mcpfleet.health.tracker import Health
-from mcpfleet.protocol.errors import NotTaken, SessionLost, Throttled, excerpt
+from mcpfleet.protocol.errors import NotTaken, RpcError, SessionLost, Throttled, excerpt
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.token_bucket import TokenBucket
@@ -168,6 +168,9 @@ class Supervisor:
             self.health.passed()
             if self.health.state is not state:
                 self._publish()
+
+    def call_errored(self, connection: Connection, error: RpcError) -> None:
+        """The server answered a call with a JSON-RPC error."""
 
     async def call_failed(self, connection: Connection, failure: Failure) -> bool:
         """True when the call was not taken, and another connection may take it."""
