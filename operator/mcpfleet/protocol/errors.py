@@ -35,11 +35,13 @@ class WrongEndpoint(NotTaken):
 
 
 class Throttled(Failure):
-    """The request was turned away for now. Not a failure of health."""
+    """The request was refused for now, which says nothing about the server's health."""
 
-    def __init__(self, reason: str, message: str, retry_after: float) -> None:
+    def __init__(self, reason: str, message: str, retry_after: float, may_have_run: bool = False) -> None:
         super().__init__(reason, message)
         self.retry_after = retry_after
+        self.may_have_run = may_have_run
+        """A tool can run and then pass on the HTTP 429 of its own backend."""
 
 
 class RpcError(Exception):
