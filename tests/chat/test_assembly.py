@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcpfleet.chat.history import Turn, size, trim
-from mcpfleet.chat.reply import Choice, Reply
+from mcpfleet.sdk._chat.history import Turn, size, trim
+from mcpfleet.sdk._chat.reply import Choice, Reply
 from tests.chat.pieces import assert_paired, piece
 
 quick = settings(max_examples=100, derandomize=True, deadline=None)

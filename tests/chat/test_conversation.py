@@ -7,8 +7,8 @@ import pytest
 from mcpfleet import MCPStore
 from mcpfleet.apps.dev.child import free_port
 from mcpfleet.chat.conversation import Chat, Reasoning, Text, ToolCall
-from mcpfleet.chat.model import ChatError
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._chat.model import ChatError
+from mcpfleet.sdk._client.client import Client
 from tests.chat.pieces import assert_paired, call, piece, results, say
 from tests.support.waiting import eventually_async
 

@@ -10,7 +10,7 @@ from platformdirs import user_state_path
 
 import mcpfleet
 from mcpfleet import MCPStore
-from mcpfleet.sdk import tokens
+from mcpfleet.sdk._client import tokens
 from tests.support.cluster import RBAC
 from tests.support.waiting import eventually
 
@@ -143,7 +143,7 @@ def test_a_token_file_is_read_again_when_it_is_refused(operator, namespace, serv
 
 
 async def test_a_minted_token_is_renewed_before_it_expires(namespace, monkeypatch):
-    from mcpfleet.sdk.client import Client
+    from mcpfleet.sdk._client.client import Client
 
     async with Client(str(namespace.kubeconfig())) as client:
         first = await client.tokens.get(namespace.name)

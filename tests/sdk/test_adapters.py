@@ -60,7 +60,7 @@ async def test_langchain_tools(agent, serve):
 
 
 def test_without_langchain_the_error_says_what_to_install(agent, monkeypatch):
-    monkeypatch.delitem(sys.modules, "mcpfleet.sdk.langchain", raising=False)
+    monkeypatch.delitem(sys.modules, "mcpfleet.sdk._langchain", raising=False)
     monkeypatch.setitem(sys.modules, "langchain_core.tools", None)
     with pytest.raises(ImportError, match="pip install langchain-core"):
         agent.for_langchain()

@@ -1,1 +1,1 @@
-"""A model that uses an agent's tools."""
+"""The public names of chat. The SDK implements it."""

@@ -1,1 +1,1 @@
-"""A client of the Kubernetes API, to change things, and of the gateway, for live state and calls."""
+"""The public API, which `mcpfleet` exports. Modules whose names start with an underscore are private."""

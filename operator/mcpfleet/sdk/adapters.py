@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from mcpfleet.api.info import Json
+from mcpfleet.sdk._sync import blocking, on_loop
+from mcpfleet.sdk._views.store import View
 from mcpfleet.sdk.proxies import ToolProxy
-from mcpfleet.sdk.store_view import View
-from mcpfleet.sdk.sync_wrappers import blocking, on_loop
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -26,7 +26,7 @@ class OpenAIAdapter:
 class LangChainAdapter:
     def __init__(self, view: View) -> None:
         try:
-            from mcpfleet.sdk.langchain import langchain_tool
+            from mcpfleet.sdk._langchain import langchain_tool
         except ModuleNotFoundError as error:
             raise ImportError("LangChain tools need a package: pip install langchain-core") from error
         self._view = view

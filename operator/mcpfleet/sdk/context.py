@@ -8,12 +8,12 @@ from typing import Any, Self
 
 from mcpfleet.api.info import Json, ServiceInfo
 from mcpfleet.sdk import errors
+from mcpfleet.sdk._client.client import WAIT_SECONDS
+from mcpfleet.sdk._sync import blocking, on_loop
+from mcpfleet.sdk._views.store import View
 from mcpfleet.sdk.adapters import LangChainAdapter, OpenAIAdapter
-from mcpfleet.sdk.client import WAIT_SECONDS
 from mcpfleet.sdk.proxies import Arguments, DeclaredTools, ServiceProxy, ToolProxy
 from mcpfleet.sdk.results import CheckResult, ToolInfo, ToolResult
-from mcpfleet.sdk.store_view import View
-from mcpfleet.sdk.sync_wrappers import blocking, on_loop
 
 
 class Context:
@@ -37,7 +37,9 @@ class Context:
         self, config: Mapping[str, Any] | Sequence[Any] | os.PathLike[str] | str
     ) -> Self:
         """Adds or replaces the servers of a config in any client's format: its data, its text or its path."""
-        from mcpfleet.sdk.servers import add  # The reader is slow to import, and most programs only call.
+        from mcpfleet.sdk._views.servers import (
+            add,  # The reader is slow to import, and most programs only call.
+        )
 
         await add(self._view.shared, self.agent_id, config)
         return self
@@ -85,7 +87,7 @@ class Context:
     @on_loop
     async def chat_async(self, question: str, **options: Any) -> str:
         """Lets a model answer with this agent's tools."""
-        from mcpfleet.chat.conversation import Chat
+        from mcpfleet.sdk._chat.conversation import Chat
 
         return await Chat(self._view.shared.client, self.agent_id, **options).ask(question)
 

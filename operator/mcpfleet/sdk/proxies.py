@@ -6,11 +6,11 @@ from typing import Any, Self
 from mcpfleet.api.info import Json, ServiceInfo
 from mcpfleet.api.names import State, to_label
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.client import WAIT_SECONDS
+from mcpfleet.sdk._client.client import WAIT_SECONDS
+from mcpfleet.sdk._sync import blocking, on_loop
+from mcpfleet.sdk._views.agent import Located, Shared
+from mcpfleet.sdk._views.store import View
 from mcpfleet.sdk.results import CheckResult, ToolInfo, ToolResult
-from mcpfleet.sdk.store_view import View
-from mcpfleet.sdk.sync_wrappers import blocking, on_loop
-from mcpfleet.sdk.views import Located, Shared
 
 Arguments = Mapping[str, Any] | None
 DeclaredTools = Sequence[str | Mapping[str, Any]]
@@ -130,7 +130,7 @@ class ServiceProxy:
     @on_loop
     async def update_service_async(self, config: Mapping[str, Any]) -> bool:
         """Replaces its config."""
-        from mcpfleet.sdk.servers import update
+        from mcpfleet.sdk._views.servers import update
 
         await update(self._shared.client, *self._address, config, merge=False)
         return True
@@ -138,7 +138,7 @@ class ServiceProxy:
     @on_loop
     async def patch_service_async(self, updates: Mapping[str, Any]) -> bool:
         """Merges `updates` into its config. None removes a key."""
-        from mcpfleet.sdk.servers import update
+        from mcpfleet.sdk._views.servers import update
 
         await update(self._shared.client, *self._address, updates, merge=True)
         return True

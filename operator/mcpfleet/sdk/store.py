@@ -6,12 +6,12 @@ import weakref
 from contextlib import ExitStack
 from typing import Any, Self
 
-from mcpfleet.sdk import sync_wrappers
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk import _sync
+from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._embedded import embedded_cluster
+from mcpfleet.sdk._views.agent import AgentView, Shared
+from mcpfleet.sdk._views.store import StoreView
 from mcpfleet.sdk.context import Context
-from mcpfleet.sdk.embedded import embedded_cluster
-from mcpfleet.sdk.store_view import StoreView
-from mcpfleet.sdk.views import AgentView, Shared
 
 
 class MCPStore:
@@ -73,8 +73,8 @@ class MCPStore:
 
 def _close(clients: dict[int, Client], cleanup: ExitStack, creator: int) -> None:
     if client := clients.get(os.getpid()):
-        closed = sync_wrappers.submit(client.close())
-        if not sync_wrappers.on_own_thread():  # The garbage collector may call this anywhere.
+        closed = _sync.submit(client.close())
+        if not _sync.on_own_thread():  # The garbage collector may call this anywhere.
             closed.result(10)
     if os.getpid() == creator:
         cleanup.close()

@@ -14,7 +14,7 @@ import click
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import coloured, one_line, plain
 from mcpfleet.apps.cli.session import INTERRUPTED, client_command
-from mcpfleet.chat.conversation import (
+from mcpfleet.sdk._chat.conversation import (
     MAX_HISTORY,
     MAX_ROUNDS,
     Chat,
@@ -24,7 +24,7 @@ from mcpfleet.chat.conversation import (
     ToolCall,
     ToolOutcome,
 )
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 from mcpfleet.sdk.errors import McpFleetError
 
 SHOWN_RESULT = 400

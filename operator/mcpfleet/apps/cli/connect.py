@@ -11,7 +11,7 @@ from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.session import client_command, complete_service
 from mcpfleet.apps.connect.endpoint import Endpoint, Message
 from mcpfleet.apps.connect.relay import Relay
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 
 
 def _write(message: Message) -> None:

@@ -29,7 +29,7 @@ from mcpfleet.apps.console.server import serve_console
 from mcpfleet.apps.dev.errors import DevError
 from mcpfleet.apps.dev.files import Declared, read_files
 from mcpfleet.apps.dev.stack import SCRIPTS, Stack
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 from mcpfleet.sdk.errors import McpFleetError
 
 Row = tuple[str, ...]

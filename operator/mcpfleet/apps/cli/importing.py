@@ -68,7 +68,7 @@ def _print(config: Config, agent: str | None, output: str | None) -> None:
 
 async def _apply(config: Config, agent: str | None, kubeconfig: str | None, context: str | None) -> None:
     # Imported late: printing manifests needs no HTTP client.
-    from mcpfleet.sdk.client import Client
+    from mcpfleet.sdk._client.client import Client
     from mcpfleet.sdk.errors import McpFleetError, UnavailableError
 
     try:

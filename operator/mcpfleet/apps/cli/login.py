@@ -21,7 +21,7 @@ from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import SECRET, Object
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 from mcpfleet.upstream.targets import HttpTarget
 
 CONNECT_SECONDS = 60

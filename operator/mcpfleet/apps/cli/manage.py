@@ -8,7 +8,7 @@ import click
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import Table, emit, milliseconds, one_line, output_option
 from mcpfleet.apps.cli.session import Duration, client_command, complete_service
-from mcpfleet.sdk.client import WAIT_SECONDS, Client
+from mcpfleet.sdk._client.client import WAIT_SECONDS, Client
 
 _RESULTS = {True: "ok", False: "failed", None: "skipped"}
 

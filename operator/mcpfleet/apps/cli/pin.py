@@ -10,7 +10,7 @@ from mcpfleet.api.info import Json, pins_of
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import emit, note, output_option, reveal
 from mcpfleet.apps.cli.session import client_command, complete_service
-from mcpfleet.sdk.client import Client, pin_patch
+from mcpfleet.sdk._client.client import Client, pin_patch
 
 
 @client_command("pin")

@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import plain
 from mcpfleet.runtime.deadline import within
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 from mcpfleet.sdk.errors import McpFleetError
 
 AsyncCommand = Callable[..., Coroutine[Any, Any, None]]

@@ -10,7 +10,7 @@ from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import Table, age, emit, milliseconds, note, one_line, output_option, state_text
 from mcpfleet.apps.cli.session import client_command, complete_service
 from mcpfleet.kube.kinds import Object
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 
 Columns = dict[str, Callable[[ServiceInfo], object]]
 

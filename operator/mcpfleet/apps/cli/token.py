@@ -6,7 +6,7 @@ from mcpfleet.api.names import CALLER_ACCOUNT
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import emit, output_option
 from mcpfleet.apps.cli.session import Duration, client_command
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 
 _SHORTEST_SECONDS = 600
 

@@ -12,7 +12,7 @@ from mcpfleet.api.info import Json
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import Table, emit, note, output_option, plain
 from mcpfleet.apps.cli.session import Duration, client_command, complete_service, complete_tool
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 from mcpfleet.sdk.results import ToolInfo, ToolResult, block_text
 
 

@@ -8,7 +8,7 @@ import click
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.session import client_command
 from mcpfleet.apps.console.server import serve_console
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 
 
 @client_command("ui")

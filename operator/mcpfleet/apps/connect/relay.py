@@ -14,8 +14,8 @@ from mcpfleet.apps.connect.session import LONGEST_PAUSE, Session
 from mcpfleet.protocol.errors import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
 from mcpfleet.protocol.messages import VERSION_KEY
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.gateway import broken, header_value
-from mcpfleet.sdk.tools import Tools
+from mcpfleet.sdk._client.gateway import broken, header_value
+from mcpfleet.sdk._client.tools import Tools
 
 DRAIN_SECONDS = 10
 

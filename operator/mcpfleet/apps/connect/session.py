@@ -9,8 +9,8 @@ import aiohttp
 import msgspec
 
 from mcpfleet.apps.connect.endpoint import RETRY_PAUSE, Endpoint, Message, SessionLost, messages
+from mcpfleet.sdk._client.gateway import broken
 from mcpfleet.sdk.errors import McpFleetError
-from mcpfleet.sdk.gateway import broken
 
 LONGEST_PAUSE = 10
 

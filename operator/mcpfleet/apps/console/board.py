@@ -10,7 +10,7 @@ from typing import Any
 from mcpfleet.api.info import Json
 from mcpfleet.apps.console.views import row
 from mcpfleet.kube.kinds import Object, key_of
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 from mcpfleet.sdk.errors import ForbiddenError, McpFleetError
 
 log = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from mcpfleet.configs.server import Server
 from mcpfleet.configs.syntax import MAX_BYTES
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 
 T = TypeVar("T")
 CLIENT = web.AppKey("client", Client)

@@ -14,7 +14,7 @@ from mcpfleet.apps.console.feed import BOARD, serve_feed
 from mcpfleet.apps.console.guard import add_security_headers, guard
 from mcpfleet.apps.console.routes import CLIENT, explain_errors, routes
 from mcpfleet.configs.syntax import MAX_BYTES
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
 
 _STATIC = Path(__file__).with_name("static")
 _PAGES = ("/", "/new", "/connect", "/agents/{rest:.*}")

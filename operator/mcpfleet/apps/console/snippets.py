@@ -8,9 +8,9 @@ from contextlib import suppress
 from mcpfleet.api.info import Json
 from mcpfleet.api.names import AUDIENCE, GROUP, PLURAL, mcp_path
 from mcpfleet.configs.manifests import to_yaml
-from mcpfleet.sdk.client import Client
+from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.tokens import PROJECTED_TOKEN
 from mcpfleet.sdk.errors import McpFleetError
-from mcpfleet.sdk.tokens import PROJECTED_TOKEN
 
 _RBAC = "rbac.authorization.k8s.io"
 _SDK = """\

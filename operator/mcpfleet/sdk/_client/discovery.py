@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from mcpfleet.api.names import DNS_LABEL, GROUP, mcp_path
 from mcpfleet.kube.kinds import CLUSTER_ROLE, MCP_SERVICE, SERVICE
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.cluster import Cluster
+from mcpfleet.sdk._client.cluster import Cluster
 
 # The chart publishes the address on an object that everyone may read and only administrators may write.
 _PUBLISHED_ON = "mcpfleet-discovery"

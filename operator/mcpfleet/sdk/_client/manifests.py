@@ -8,9 +8,9 @@ from typing import Any
 from mcpfleet.api.names import service_name, to_label
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.gateway import Gateway
-from mcpfleet.sdk.resources import Resources
-from mcpfleet.sdk.tokens import Tokens
+from mcpfleet.sdk._client.gateway import Gateway
+from mcpfleet.sdk._client.resources import Resources
+from mcpfleet.sdk._client.tokens import Tokens
 
 _LIVE_SECONDS = 5
 _NAMESPACES_AT_ONCE = 16

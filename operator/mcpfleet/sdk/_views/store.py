@@ -12,8 +12,8 @@ from mcpfleet.api.info import ServiceInfo
 from mcpfleet.api.names import STORE_AGENT, to_label
 from mcpfleet.fleet.catalogue.naming import listed_names
 from mcpfleet.sdk import errors
+from mcpfleet.sdk._views.agent import AgentView, Located, Shared
 from mcpfleet.sdk.results import ToolInfo, ToolResult
-from mcpfleet.sdk.views import AgentView, Located, Shared
 
 _REQUESTS_AT_ONCE = 16
 

@@ -12,7 +12,7 @@ from mcpfleet.api.names import to_label
 from mcpfleet.protocol.errors import HEADER_MISMATCH
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.gateway import Gateway
+from mcpfleet.sdk._client.gateway import Gateway
 from mcpfleet.sdk.results import ToolInfo, ToolResult
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from mcpfleet.api.info import ServiceInfo
 from mcpfleet.api.names import STORE_AGENT, State
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.client import WAIT_SECONDS, Client
+from mcpfleet.sdk._client.client import WAIT_SECONDS, Client
 from mcpfleet.sdk.results import ToolInfo, ToolResult
 
 T = TypeVar("T")

@@ -12,9 +12,9 @@ from mcpfleet.api.info import Json, pins_of
 from mcpfleet.kube.client import FIELD_MANAGER, Kube
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import EVENT, MCP_SERVICE, NAMESPACE, SECRET, Object
-from mcpfleet.sdk import credentials as secrets
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.cluster import Cluster
+from mcpfleet.sdk._client import credentials as secrets
+from mcpfleet.sdk._client.cluster import Cluster
 
 _WRITE_ATTEMPTS = 10
 

@@ -23,9 +23,9 @@ from mcpfleet.protocol.errors import HEADER_MISMATCH
 from mcpfleet.protocol.event_stream import EventStream
 from mcpfleet.protocol.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, VERSION_KEY
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.cluster import Cluster
-from mcpfleet.sdk.discovery import NotServedYet, find_gateway, proxy_path
-from mcpfleet.sdk.tokens import Tokens
+from mcpfleet.sdk._client.cluster import Cluster
+from mcpfleet.sdk._client.discovery import NotServedYet, find_gateway, proxy_path
+from mcpfleet.sdk._client.tokens import Tokens
 
 PROTOCOL = "2026-07-28"
 _META = {

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from mcpfleet.chat.reply import Message
+from mcpfleet.sdk._chat.reply import Message
 
 Round = list[Message]
 """One message of the model and the results of its calls. They stay or go together."""

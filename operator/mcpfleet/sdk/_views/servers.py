@@ -15,9 +15,9 @@ from mcpfleet.api.info import Json
 from mcpfleet.configs.reader import Config, ConfigError, read_config
 from mcpfleet.configs.server import Server
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.client import Client
-from mcpfleet.sdk.resources import with_pins_of
-from mcpfleet.sdk.views import Shared
+from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.resources import with_pins_of
+from mcpfleet.sdk._views.agent import Shared
 
 log = logging.getLogger(__name__)
 

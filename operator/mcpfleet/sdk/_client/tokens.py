@@ -10,7 +10,7 @@ from pathlib import Path
 from mcpfleet.api.names import AUDIENCE, CALLER_ACCOUNT, GROUP, PLURAL
 from mcpfleet.kube.kinds import ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Kind, Object
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.cluster import Cluster
+from mcpfleet.sdk._client.cluster import Cluster
 
 PROJECTED_TOKEN = Path("/var/run/secrets/mcpfleet/token")
 _LIFETIME_SECONDS = 3600

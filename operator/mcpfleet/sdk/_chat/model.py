@@ -7,8 +7,8 @@ from typing import Any
 import aiohttp
 from pydantic import BaseModel, ValidationError
 
-from mcpfleet.chat.reply import Choice
 from mcpfleet.protocol.event_stream import EventStream
+from mcpfleet.sdk._chat.reply import Choice
 from mcpfleet.sdk.errors import McpFleetError
 
 OPENAI_URL = "https://api.openai.com/v1"

@@ -14,13 +14,13 @@ from mcpfleet.api.info import Json, ServiceInfo, pins_of, service_info
 from mcpfleet.api.names import State, to_label
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
-from mcpfleet.sdk.cluster import Cluster
-from mcpfleet.sdk.gateway import Gateway
-from mcpfleet.sdk.manifests import Manifests
-from mcpfleet.sdk.resources import Resources
+from mcpfleet.sdk._client.cluster import Cluster
+from mcpfleet.sdk._client.gateway import Gateway
+from mcpfleet.sdk._client.manifests import Manifests
+from mcpfleet.sdk._client.resources import Resources
+from mcpfleet.sdk._client.tokens import Tokens
+from mcpfleet.sdk._client.tools import Tools
 from mcpfleet.sdk.results import CheckResult, ToolInfo, ToolResult
-from mcpfleet.sdk.tokens import Tokens
-from mcpfleet.sdk.tools import Tools
 
 WAIT_SECONDS = 120.0
 _SETTLE_SECONDS = 30.0
