@@ -8,7 +8,7 @@ from mcpfleet import MCPStore
 from mcpfleet.apps.dev.child import free_port
 from mcpfleet.chat.conversation import Chat, Reasoning, Text, ToolCall
 from mcpfleet.sdk._chat.model import ChatError
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 from tests.chat.pieces import assert_paired, call, piece, results, say
 from tests.support.waiting import eventually_async
 
@@ -17,7 +17,7 @@ KEY = "sk-not-for-showing"
 
 @pytest.fixture
 async def new_chat(agent, model):
-    async with Client(kubeconfig=str(agent.cluster.kubeconfig)) as client:
+    async with FleetClient(kubeconfig=str(agent.cluster.kubeconfig)) as client:
         defaults = {"model": "m", "base_url": model.url, "api_key": KEY}
         yield lambda **options: Chat(client, agent.name, **defaults | options)
 

@@ -143,9 +143,9 @@ def test_a_token_file_is_read_again_when_it_is_refused(operator, namespace, serv
 
 
 async def test_a_minted_token_is_renewed_before_it_expires(namespace, monkeypatch):
-    from mcpfleet.sdk._client.client import Client
+    from mcpfleet.sdk._client.client import FleetClient
 
-    async with Client(str(namespace.kubeconfig())) as client:
+    async with FleetClient(str(namespace.kubeconfig())) as client:
         first = await client.tokens.get(namespace.name)
         assert await client.tokens.get(namespace.name) == first
         expiry = jwt.decode(first, options={"verify_signature": False})["exp"]

@@ -122,7 +122,7 @@ def block_text(block: Json) -> str | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class CheckStep:
     name: str
     ok: bool | None
     """None when it does not apply or was not reached."""
@@ -133,7 +133,7 @@ class Step:
 @dataclass(frozen=True, slots=True)
 class CheckResult:
     ok: bool
-    steps: list[Step]
+    steps: list[CheckStep]
 
     def __bool__(self) -> bool:
         return self.ok

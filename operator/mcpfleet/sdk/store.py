@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from mcpfleet.sdk import _sync
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk._embedded import embedded_cluster
 from mcpfleet.sdk._views.agent import AgentView, Shared
 from mcpfleet.sdk._views.store import StoreView
@@ -40,11 +40,11 @@ class MCPStore:
         with ExitStack() as cleanup:
             if embedded:
                 path = str(cleanup.enter_context(embedded_cluster()))
-                shared = Shared(lambda: Client(path, store_namespace=store_namespace, environ={}))
+                shared = Shared(lambda: FleetClient(path, store_namespace=store_namespace, environ={}))
             else:
                 file = None if kubeconfig is None else os.fspath(kubeconfig)
                 shared = Shared(
-                    lambda: Client(file, context, url, token, token_file, ca_file, store_namespace)
+                    lambda: FleetClient(file, context, url, token, token_file, ca_file, store_namespace)
                 )
             return cls(shared, cleanup.pop_all())
 
@@ -71,7 +71,7 @@ class MCPStore:
         self.close()
 
 
-def _close(clients: dict[int, Client], cleanup: ExitStack, creator: int) -> None:
+def _close(clients: dict[int, FleetClient], cleanup: ExitStack, creator: int) -> None:
     if client := clients.get(os.getpid()):
         closed = _sync.submit(client.close())
         if not _sync.on_own_thread():  # The garbage collector may call this anywhere.

@@ -24,7 +24,7 @@ from mcpfleet.sdk._chat.conversation import (
     ToolCall,
     ToolOutcome,
 )
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk.errors import McpFleetError
 
 SHOWN_RESULT = 400
@@ -158,7 +158,9 @@ def _json_object(context: click.Context, parameter: click.Parameter, text: str) 
 @option(
     "--max-history", type=click.IntRange(1000), default=MAX_HISTORY, show_default=True, help="Characters."
 )
-async def chat_command(client: Client, namespace: str, question: tuple[str, ...], **options: Any) -> None:
+async def chat_command(
+    client: FleetClient, namespace: str, question: tuple[str, ...], **options: Any
+) -> None:
     """Let a model use an agent's tools. With a QUESTION, answer it and exit."""
     screen = Screen()
     chat = Chat(client, namespace, approve=_approve, on_event=screen.show, **options)

@@ -11,7 +11,7 @@ from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.session import client_command, complete_service
 from mcpfleet.apps.connect.endpoint import Endpoint, Message
 from mcpfleet.apps.connect.relay import Relay
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 
 
 def _write(message: Message) -> None:
@@ -33,7 +33,7 @@ def _read(relay: Relay, loop: asyncio.AbstractEventLoop, ended: asyncio.Event) -
 
 @client_command("connect")
 @option("--service", shell_complete=complete_service, help="Serve this service alone, under its own names.")
-async def connect_command(client: Client, namespace: str, service: str | None) -> None:
+async def connect_command(client: FleetClient, namespace: str, service: str | None) -> None:
     """Serve an agent's tools on stdio, for a desktop client."""
     endpoint = Endpoint(client.gateway, client.namespace_of(namespace), service and to_label(service))
     relay, ended = Relay(endpoint, _write), asyncio.Event()

@@ -29,7 +29,7 @@ from mcpfleet.apps.console.server import serve_console
 from mcpfleet.apps.dev.errors import DevError
 from mcpfleet.apps.dev.files import Declared, read_files
 from mcpfleet.apps.dev.stack import SCRIPTS, Stack
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk.errors import McpFleetError
 
 Row = tuple[str, ...]
@@ -92,7 +92,7 @@ def _stop_when_stdin_closes() -> None:
 
 
 async def _serve(stack: Stack, declared: Declared, agent: str) -> NoReturn:
-    async with Client(kubeconfig=str(stack.admin_kubeconfig)) as client:
+    async with FleetClient(kubeconfig=str(stack.admin_kubeconfig)) as client:
         for server in declared.servers:
             try:
                 await client.save(agent, server.name, server.spec, server.secret_values)
@@ -139,7 +139,7 @@ In a desktop client's MCP config:
 """)
 
 
-async def _show_services(client: Client) -> None:
+async def _show_services(client: FleetClient) -> None:
     """On a terminal, a table that is redrawn. Elsewhere, a line for each change."""
     rows: dict[str, Row] = {}
     terminal = Console()
@@ -157,7 +157,7 @@ async def _show_services(client: Client) -> None:
                 due = loop.call_later(_REDRAW_SECONDS, live.refresh).when()
 
 
-async def _follow(client: Client, rows: dict[str, Row]) -> AsyncIterator[list[Row]]:
+async def _follow(client: FleetClient, rows: dict[str, Row]) -> AsyncIterator[list[Row]]:
     """Keeps `rows` current, by uid, and gives those that changed."""
     async for event, subject in client.resources.watch(None):
         manifests = {"SYNC": subject, "LOST": []}.get(event, [subject])

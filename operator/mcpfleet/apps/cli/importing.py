@@ -68,11 +68,11 @@ def _print(config: Config, agent: str | None, output: str | None) -> None:
 
 async def _apply(config: Config, agent: str | None, kubeconfig: str | None, context: str | None) -> None:
     # Imported late: printing manifests needs no HTTP client.
-    from mcpfleet.sdk._client.client import Client
+    from mcpfleet.sdk._client.client import FleetClient
     from mcpfleet.sdk.errors import McpFleetError, UnavailableError
 
     try:
-        client = Client(kubeconfig, context)
+        client = FleetClient(kubeconfig, context)
     except McpFleetError as error:
         raise click.ClickException(plain(str(error))) from None
     async with client:

@@ -21,7 +21,7 @@ from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import SECRET, Object
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.upstream.targets import HttpTarget
 
 CONNECT_SECONDS = 60
@@ -67,7 +67,7 @@ async def _store(kube: Kube, service: Object, secret_name: str, login: StoredLog
 @option("--browser/--no-browser", default=True, help="Open the link, or only print it.")
 @option("--timeout", type=Duration(), default="5m", show_default=True, help="How long to wait for consent.")
 async def login_command(
-    client: Client,
+    client: FleetClient,
     namespace: str,
     name: str,
     client_id: str | None,

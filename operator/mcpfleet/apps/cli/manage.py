@@ -8,7 +8,7 @@ import click
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import Table, emit, milliseconds, one_line, output_option
 from mcpfleet.apps.cli.session import Duration, client_command, complete_service
-from mcpfleet.sdk._client.client import WAIT_SECONDS, Client
+from mcpfleet.sdk._client.client import WAIT_SECONDS, FleetClient
 
 _RESULTS = {True: "ok", False: "failed", None: "skipped"}
 
@@ -22,7 +22,7 @@ _timeout = option("--timeout", type=Duration(), default=WAIT_SECONDS, help="How 
 @client_command("test")
 @click.argument("name", shell_complete=complete_service)
 @output_option("json", "yaml")
-async def test_command(client: Client, namespace: str, name: str, output: str | None) -> None:
+async def test_command(client: FleetClient, namespace: str, name: str, output: str | None) -> None:
     """Test a service's connection from the operator, step by step. The exit status is 1 if a step fails."""
     result = await client.check(namespace, name)
     if output:
@@ -42,7 +42,7 @@ async def test_command(client: Client, namespace: str, name: str, output: str | 
 @_wait
 @_timeout
 async def restart_command(
-    client: Client, namespace: str, names: Sequence[str], wait: bool, timeout: float
+    client: FleetClient, namespace: str, names: Sequence[str], wait: bool, timeout: float
 ) -> None:
     """Reconnect to a service, restarting its process or Pod."""
     for name in names:
@@ -54,7 +54,7 @@ async def restart_command(
 
 @client_command("refresh")
 @_services
-async def refresh_command(client: Client, namespace: str, names: Sequence[str]) -> None:
+async def refresh_command(client: FleetClient, namespace: str, names: Sequence[str]) -> None:
     """Read a service's catalogue again."""
     for name in names:
         await client.refresh(namespace, name)
@@ -64,7 +64,7 @@ async def refresh_command(client: Client, namespace: str, names: Sequence[str]) 
 
 @client_command("suspend")
 @_services
-async def suspend_command(client: Client, namespace: str, names: Sequence[str]) -> None:
+async def suspend_command(client: FleetClient, namespace: str, names: Sequence[str]) -> None:
     """Disconnect a service until it is resumed. Calls in flight finish."""
     for name in names:
         await client.suspend(namespace, name)
@@ -76,7 +76,7 @@ async def suspend_command(client: Client, namespace: str, names: Sequence[str]) 
 @_wait
 @_timeout
 async def resume_command(
-    client: Client, namespace: str, names: Sequence[str], wait: bool, timeout: float
+    client: FleetClient, namespace: str, names: Sequence[str], wait: bool, timeout: float
 ) -> None:
     """Connect a suspended service."""
     for name in names:

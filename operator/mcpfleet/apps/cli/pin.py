@@ -10,14 +10,16 @@ from mcpfleet.api.info import Json, pins_of
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import emit, note, output_option, reveal
 from mcpfleet.apps.cli.session import client_command, complete_service
-from mcpfleet.sdk._client.client import Client, pin_patch
+from mcpfleet.sdk._client.client import FleetClient, pin_patch
 
 
 @client_command("pin")
 @click.argument("name", shell_complete=complete_service)
 @option("--apply", is_flag=True, help="Apply the patch, in place of printing it.")
 @output_option("yaml", "json")
-async def pin_command(client: Client, namespace: str, name: str, apply: bool, output: str | None) -> None:
+async def pin_command(
+    client: FleetClient, namespace: str, name: str, apply: bool, output: str | None
+) -> None:
     """Approve a service's tools as they are now. From then on a changed or new tool is withheld.
 
     The definitions to approve go to stderr, and a patch for Git to stdout.

@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import plain
 from mcpfleet.runtime.deadline import within
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk.errors import McpFleetError
 
 AsyncCommand = Callable[..., Coroutine[Any, Any, None]]
@@ -65,13 +65,15 @@ def client_command(name: str, **settings: Any) -> Callable[[AsyncCommand], click
     return decorate
 
 
-async def _with_client(params: dict[str, Any], run: Callable[[Client, str], Coroutine[Any, Any, Any]]) -> Any:
+async def _with_client(
+    params: dict[str, Any], run: Callable[[FleetClient, str], Coroutine[Any, Any, Any]]
+) -> Any:
     settings: dict[str, Any] = {key: params.get(key) for key in _CLIENT_OPTIONS}
-    async with Client(**settings) as client:
+    async with FleetClient(**settings) as client:
         return await run(client, params.get("namespace") or client.namespace)
 
 
-def _completer(known: Callable[[Client, str], Coroutine[Any, Any, list[str]]]) -> Completer:
+def _completer(known: Callable[[FleetClient, str], Coroutine[Any, Any, list[str]]]) -> Completer:
     def complete(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
         try:
             words = asyncio.run(within(_with_client(ctx.params, known), 5))
@@ -83,15 +85,15 @@ def _completer(known: Callable[[Client, str], Coroutine[Any, Any, list[str]]]) -
 
 
 @_completer
-async def complete_namespace(client: Client, _: str) -> list[str]:
+async def complete_namespace(client: FleetClient, _: str) -> list[str]:
     return await client.resources.namespaces()
 
 
 @_completer
-async def complete_service(client: Client, agent: str) -> list[str]:
+async def complete_service(client: FleetClient, agent: str) -> list[str]:
     return [item["metadata"]["name"] for item in await client.resources.list(client.namespace_of(agent))]
 
 
 @_completer
-async def complete_tool(client: Client, agent: str) -> list[str]:
+async def complete_tool(client: FleetClient, agent: str) -> list[str]:
     return [tool.name for tool in await client.list_tools(agent)]

@@ -10,7 +10,7 @@ from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import Table, age, emit, milliseconds, note, one_line, output_option, state_text
 from mcpfleet.apps.cli.session import client_command, complete_service
 from mcpfleet.kube.kinds import Object
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 
 Columns = dict[str, Callable[[ServiceInfo], object]]
 
@@ -38,7 +38,12 @@ _WIDE: Columns = {
 @option("--no-headers", is_flag=True, help="Leave out the first line.")
 @output_option("json", "yaml", "wide", "name")
 async def list_command(
-    client: Client, namespace: str, all_namespaces: bool, watch: bool, no_headers: bool, output: str | None
+    client: FleetClient,
+    namespace: str,
+    all_namespaces: bool,
+    watch: bool,
+    no_headers: bool,
+    output: str | None,
 ) -> None:
     """List services and their state."""
     agent = None if all_namespaces else namespace
@@ -72,7 +77,7 @@ async def list_command(
         await _note_absent_operator(client, manifests)
 
 
-async def _note_absent_operator(client: Client, stored: Sequence[Object]) -> None:
+async def _note_absent_operator(client: FleetClient, stored: Sequence[Object]) -> None:
     written = next((each for each in stored if "state" in each.get("status", {})), None)
     if written and (cause := await client.gateway.absence(written["metadata"]["namespace"])):
         _note_not_live(cause)
@@ -82,7 +87,9 @@ def _note_not_live(cause: str) -> None:
     note(f"This is the status that the operator last stored. {cause.splitlines()[0]}")
 
 
-async def _follow(client: Client, agent: str | None, show: Callable[[Sequence[Object], bool], None]) -> None:
+async def _follow(
+    client: FleetClient, agent: str | None, show: Callable[[Sequence[Object], bool], None]
+) -> None:
     seen: dict[str, Object] = {}
     lost = False
     async for event, subject in client.resources.watch(agent and client.namespace_of(agent)):
@@ -106,7 +113,7 @@ async def _follow(client: Client, agent: str | None, show: Callable[[Sequence[Ob
 @client_command("get")
 @click.argument("name", shell_complete=complete_service)
 @output_option("json", "yaml", "wide")
-async def get_command(client: Client, namespace: str, name: str, output: str | None) -> None:
+async def get_command(client: FleetClient, namespace: str, name: str, output: str | None) -> None:
     """Show one service in full."""
     manifest = await client.manifests.one(client.namespace_of(namespace), name)
     info = client.info(redacted(manifest))

@@ -6,7 +6,7 @@ from mcpfleet.api.names import CALLER_ACCOUNT
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import emit, output_option
 from mcpfleet.apps.cli.session import Duration, client_command
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 
 _SHORTEST_SECONDS = 600
 
@@ -16,7 +16,7 @@ _SHORTEST_SECONDS = 600
 @option("--duration", type=Duration(), default="1h", show_default=True, help="Its life, from 10m.")
 @output_option("json", "yaml")
 async def token_command(
-    client: Client, namespace: str, service_account: str, duration: float, output: str | None
+    client: FleetClient, namespace: str, service_account: str, duration: float, output: str | None
 ) -> None:
     """Print a gateway token for an agent. Only the gateway accepts it, not the API server."""
     if duration < _SHORTEST_SECONDS:

@@ -12,7 +12,7 @@ from mcpfleet.api.info import Json
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import Table, emit, note, output_option, plain
 from mcpfleet.apps.cli.session import Duration, client_command, complete_service, complete_tool
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk.results import ToolInfo, ToolResult, block_text
 
 
@@ -21,7 +21,7 @@ from mcpfleet.sdk.results import ToolInfo, ToolResult, block_text
 @option("--no-headers", is_flag=True, help="Leave out the first line.")
 @output_option("json", "yaml", "wide", "name")
 async def tools_command(
-    client: Client, namespace: str, service: str | None, no_headers: bool, output: str | None
+    client: FleetClient, namespace: str, service: str | None, no_headers: bool, output: str | None
 ) -> None:
     """List an agent's tools, or those of one SERVICE."""
     tools = await client.list_tools(namespace, service)
@@ -68,7 +68,7 @@ def _signature(tool: ToolInfo) -> str:
 @option("--timeout", type=Duration(), help="Cancel the call after this.")
 @output_option("json", "yaml")
 async def call_command(
-    client: Client,
+    client: FleetClient,
     namespace: str,
     tool: str,
     arguments: Sequence[str],

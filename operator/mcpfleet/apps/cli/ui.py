@@ -8,7 +8,7 @@ import click
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.session import client_command
 from mcpfleet.apps.console.server import serve_console
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 
 
 @client_command("ui")
@@ -16,7 +16,7 @@ from mcpfleet.sdk._client.client import Client
     "--port", type=click.IntRange(0, 65535), default=0, help="The port on 127.0.0.1. Default: a free one."
 )
 @option("--browser/--no-browser", default=True, help="Open the link in a browser.")
-async def ui_command(client: Client, namespace: str, port: int, browser: bool) -> None:
+async def ui_command(client: FleetClient, namespace: str, port: int, browser: bool) -> None:
     """Serve the web console on this machine. It can do exactly what your kubeconfig may."""
     client.namespace = client.namespace_of(namespace)
     server = client.cluster.kube.login.server

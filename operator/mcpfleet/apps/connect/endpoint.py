@@ -12,7 +12,7 @@ import msgspec
 from mcpfleet.api.names import mcp_path
 from mcpfleet.protocol.event_stream import EventStream
 from mcpfleet.sdk import errors
-from mcpfleet.sdk._client.gateway import Gateway, broken, json_body, refusal
+from mcpfleet.sdk._client.gateway import GatewayClient, broken, json_body, refusal
 
 PATIENCE = 30
 """Seconds for which a request waits for a gateway that is restarting."""
@@ -50,7 +50,7 @@ class SessionLost(errors.UnavailableError):
 
 @dataclass(frozen=True)
 class Endpoint:
-    gateway: Gateway
+    gateway: GatewayClient
     namespace: str
     service: str | None
 

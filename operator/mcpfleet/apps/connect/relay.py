@@ -15,7 +15,7 @@ from mcpfleet.protocol.errors import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_RE
 from mcpfleet.protocol.messages import VERSION_KEY
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.gateway import broken, header_value
-from mcpfleet.sdk._client.tools import Tools
+from mcpfleet.sdk._client.tools import ToolClient
 
 DRAIN_SECONDS = 10
 
@@ -48,7 +48,7 @@ class Relay:
     def __init__(self, endpoint: Endpoint, write: Callable[[Message], None]) -> None:
         self._endpoint = endpoint
         self._write = write
-        self._tools = Tools(endpoint.gateway)
+        self._tools = ToolClient(endpoint.gateway)
         self._session: Session | None = None
         self._handshake: set[asyncio.Task[None]] = set()
         self._requests: dict[int | str, asyncio.Task[None]] = {}

@@ -10,7 +10,7 @@ from typing import Any
 from mcpfleet.api.info import Json
 from mcpfleet.apps.console.views import row
 from mcpfleet.kube.kinds import Object, key_of
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk.errors import ForbiddenError, McpFleetError
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class _Scope:
 
 @dataclass
 class Board:
-    client: Client
+    client: FleetClient
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     """Set at the next change, and then replaced."""
     _scopes: dict[str, _Scope] = field(default_factory=lambda: {_EVERYWHERE: _Scope()})

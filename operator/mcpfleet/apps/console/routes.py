@@ -19,10 +19,10 @@ from mcpfleet.configs.server import Server
 from mcpfleet.configs.syntax import MAX_BYTES
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 
 T = TypeVar("T")
-CLIENT = web.AppKey("client", Client)
+CLIENT = web.AppKey("client", FleetClient)
 routes = web.RouteTableDef()
 
 _SERVICE = "/api/agents/{agent}/services/{name}"
@@ -119,7 +119,7 @@ async def import_config(request: web.Request) -> web.Response:
     return _answer({"namespace": namespace, "servers": servers})
 
 
-async def _import_one(client: Client, paste: _Paste, server: Server) -> Json:
+async def _import_one(client: FleetClient, paste: _Paste, server: Server) -> Json:
     agent = paste.agent.strip()
     given = {key: value for name, key, value in paste.values if name == server.name}
     credentials = server.secret_values | {key: given[key] for key in server.missing if given.get(key)}
@@ -217,7 +217,7 @@ async def events(request: web.Request) -> web.Response:
     return _answer(sorted(found, key=lambda event: event["time"], reverse=True))
 
 
-def _target(request: web.Request) -> tuple[Client, str, str]:
+def _target(request: web.Request) -> tuple[FleetClient, str, str]:
     client = request.app[CLIENT]
     return client, client.namespace_of(request.match_info["agent"]), to_label(request.match_info["name"])
 

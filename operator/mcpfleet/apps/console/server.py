@@ -14,14 +14,14 @@ from mcpfleet.apps.console.feed import BOARD, serve_feed
 from mcpfleet.apps.console.guard import add_security_headers, guard
 from mcpfleet.apps.console.routes import CLIENT, explain_errors, routes
 from mcpfleet.configs.syntax import MAX_BYTES
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 
 _STATIC = Path(__file__).with_name("static")
 _PAGES = ("/", "/new", "/connect", "/agents/{rest:.*}")
 
 
 @asynccontextmanager
-async def serve_console(client: Client, port: int = 0, browser: bool = False) -> AsyncIterator[str]:
+async def serve_console(client: FleetClient, port: int = 0, browser: bool = False) -> AsyncIterator[str]:
     """Gives the link to open. Its token is new for each run, and in the fragment, which is never sent."""
     token = secrets.token_urlsafe(32)
     # Other users can read a browser's command line, so it gets a ticket that works once, and not the token.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from mcpfleet.api.info import Json
 from mcpfleet.api.names import AUDIENCE, GROUP, PLURAL, mcp_path
 from mcpfleet.configs.manifests import to_yaml
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk._client.tokens import PROJECTED_TOKEN
 from mcpfleet.sdk.errors import McpFleetError
 
@@ -22,7 +22,7 @@ for tool in agent.list_tools():
 """
 
 
-async def snippets(client: Client, agent: str) -> Json:
+async def snippets(client: FleetClient, agent: str) -> Json:
     namespace = client.namespace_of(agent)
     gateway = None
     with suppress(McpFleetError):  # An agent with no services has no endpoint yet.

@@ -9,9 +9,9 @@ from difflib import get_close_matches
 from typing import Any
 
 from mcpfleet.sdk._chat.history import Turn, trim
-from mcpfleet.sdk._chat.model import ChatError, Model
-from mcpfleet.sdk._chat.reply import Call, Message, Reply
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._chat.model import ChatError, ChatModel
+from mcpfleet.sdk._chat.reply import ChatMessage, ModelReply, RequestedCall
+from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk.errors import McpFleetError
 from mcpfleet.sdk.results import ToolInfo, ToolResult, block_text
 
@@ -56,7 +56,7 @@ class Chat:
 
     def __init__(
         self,
-        client: Client,
+        client: FleetClient,
         agent: str,
         *,
         model: str | None = None,
@@ -73,7 +73,7 @@ class Chat:
     ) -> None:
         self._client = client
         self._agent = agent
-        self._model = Model(model, base_url, api_key, extra_body or {})
+        self._model = ChatModel(model, base_url, api_key, extra_body or {})
         self._system = [{"role": "system", "content": system}] if system else []
         self._approve = (lambda call: True) if yes else approve
         self._on_event = on_event
@@ -115,10 +115,10 @@ class Chat:
                 await self._run_round(turn, reply.message(), calls, tools)
         raise ChatError(f"The model still wants tools after {self._max_rounds} rounds: see --max-rounds.")
 
-    async def _reply(self, request: Mapping[str, Any]) -> Reply:
+    async def _reply(self, request: Mapping[str, Any]) -> ModelReply:
         trim(self._turns, self._max_history)
         messages = [*self._system, *(message for turn in self._turns for message in turn.messages)]
-        reply = Reply()
+        reply = ModelReply()
         async with aclosing(self._model.stream({"messages": messages, **request})) as choices:
             async for choice in choices:
                 reply.add(choice)
@@ -129,7 +129,7 @@ class Chat:
         return reply
 
     async def _run_round(
-        self, turn: Turn, request: Message, calls: list[Call], tools: Mapping[str, ToolInfo]
+        self, turn: Turn, request: ChatMessage, calls: list[RequestedCall], tools: Mapping[str, ToolInfo]
     ) -> None:
         # Every call has a result from the start, so an interruption leaves a history that the API accepts.
         unknown = "Error: interrupted by the user. This call may or may not have run."
@@ -137,7 +137,7 @@ class Chat:
         turn.rounds.append([request, *results])
         share = self._max_history // (2 * len(calls))
 
-        async def run(call: Call, result: Message) -> None:
+        async def run(call: RequestedCall, result: ChatMessage) -> None:
             outcome = await self._call(call, tools)
             self._on_event(outcome)
             cut = f"\n[cut: {len(outcome.text) - share} more characters]" if len(outcome.text) > share else ""
@@ -149,7 +149,7 @@ class Chat:
             for call, result in zip(calls, results, strict=True):
                 await run(call, result)
 
-    async def _call(self, call: Call, tools: Mapping[str, ToolInfo]) -> ToolOutcome:
+    async def _call(self, call: RequestedCall, tools: Mapping[str, ToolInfo]) -> ToolOutcome:
         tool = tools.get(call.name)
         shown = ToolCall(call.name, tool.service if tool else None, call.arguments)
         self._on_event(shown)

@@ -3,23 +3,23 @@
 import json
 from dataclasses import dataclass, field
 
-from mcpfleet.sdk._chat.reply import Message
+from mcpfleet.sdk._chat.reply import ChatMessage
 
-Round = list[Message]
+Round = list[ChatMessage]
 """One message of the model and the results of its calls. They stay or go together."""
 
 
 @dataclass
 class Turn:
-    question: Message
+    question: ChatMessage
     rounds: list[Round] = field(default_factory=list)
 
     @property
-    def messages(self) -> list[Message]:
+    def messages(self) -> list[ChatMessage]:
         return [self.question, *(message for each in self.rounds for message in each)]
 
 
-def size(messages: list[Message]) -> int:
+def size(messages: list[ChatMessage]) -> int:
     return sum(len(json.dumps(message, ensure_ascii=False)) for message in messages)
 
 

@@ -28,7 +28,7 @@ def _setting(given: str | None, *variables: str) -> str:
     return next(filter(None, (given, *map(os.environ.get, variables))), "").strip()
 
 
-class Model:
+class ChatModel:
     def __init__(
         self, name: str | None, base_url: str | None, api_key: str | None, extra_body: Mapping[str, Any]
     ) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field
 
-Message = dict[str, Any]
+ChatMessage = dict[str, Any]
 
 
 class _Function(BaseModel):
@@ -35,7 +35,7 @@ class Choice(BaseModel):
 
 
 @dataclass
-class Call:
+class RequestedCall:
     id: str = ""
     name: str = ""
     argument_pieces: list[str] = field(default_factory=list)
@@ -55,19 +55,19 @@ class Call:
             return None
         return value if isinstance(value, dict) else None
 
-    def message(self) -> Message:
+    def message(self) -> ChatMessage:
         # Servers parse the history's arguments, and refuse the whole request over broken ones.
         function = {"name": self.name, "arguments": self.argument_text if self.arguments else "{}"}
         extra = {"extra_content": self.extra_content} if self.extra_content else {}
         return {"id": self.id, "type": "function", "function": function} | extra
 
 
-class Reply:
+class ModelReply:
     def __init__(self) -> None:
         self.finish_reason: str | None = None
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._calls: dict[int, list[Call]] = {}
+        self._calls: dict[int, list[RequestedCall]] = {}
 
     def add(self, choice: Choice) -> None:
         self.finish_reason = choice.finish_reason or self.finish_reason
@@ -79,10 +79,10 @@ class Reply:
 
     def _add_piece(self, index: int, piece: _CallPiece) -> None:
         function = piece.function or _Function()
-        calls = self._calls.setdefault(index, [Call()])
+        calls = self._calls.setdefault(index, [RequestedCall()])
         # Some servers give every call the same index, or none: only the id sets them apart.
         if piece.id and function.name and calls[-1].id not in ("", piece.id):
-            calls.append(Call())
+            calls.append(RequestedCall())
         call = calls[-1]
         call.id = call.id or piece.id or ""
         call.extra_content = piece.extra_content or call.extra_content
@@ -97,9 +97,9 @@ class Reply:
     def text(self) -> str:
         return "".join(self._text)
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RequestedCall]:
         """In the order of their index, each with an id of its own."""
-        calls: dict[str, Call] = {}
+        calls: dict[str, RequestedCall] = {}
         for _, group in sorted(self._calls.items()):
             for call in group:
                 if not call.id or call.id in calls:
@@ -108,8 +108,8 @@ class Reply:
                     calls[call.id] = call
         return list(calls.values())
 
-    def message(self) -> Message:
-        message: Message = {"role": "assistant", "content": self.text}
+    def message(self) -> ChatMessage:
+        message: ChatMessage = {"role": "assistant", "content": self.text}
         if calls := self.calls():
             message["tool_calls"] = [call.message() for call in calls]
             # A thinking model needs its reasoning back to go on after a call.

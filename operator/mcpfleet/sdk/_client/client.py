@@ -15,18 +15,18 @@ from mcpfleet.api.names import State, to_label
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.cluster import Cluster
-from mcpfleet.sdk._client.gateway import Gateway
+from mcpfleet.sdk._client.gateway import GatewayClient
 from mcpfleet.sdk._client.manifests import Manifests
 from mcpfleet.sdk._client.resources import Resources
-from mcpfleet.sdk._client.tokens import Tokens
-from mcpfleet.sdk._client.tools import Tools
+from mcpfleet.sdk._client.tokens import GatewayTokens
+from mcpfleet.sdk._client.tools import ToolClient
 from mcpfleet.sdk.results import CheckResult, ToolInfo, ToolResult
 
 WAIT_SECONDS = 120.0
 _SETTLE_SECONDS = 30.0
 
 
-class Client:
+class FleetClient:
     """Use it from one event loop. `agent` and `name` are ids as typed, or their Kubernetes names."""
 
     def __init__(
@@ -47,11 +47,11 @@ class Client:
         self.store_namespace = setting(store_namespace, "STORE_NAMESPACE") or names.STORE_NAMESPACE
         self.cluster = Cluster(setting(kubeconfig, "KUBECONFIG"), setting(context, "CONTEXT"))
         token = token if token_file else setting(token, "TOKEN")
-        self.tokens = Tokens(self.cluster, token, setting(token_file, "TOKEN_FILE"))
-        self.gateway = Gateway(self.cluster, self.tokens, url, setting(ca_file, "CA_FILE"))
+        self.tokens = GatewayTokens(self.cluster, token, setting(token_file, "TOKEN_FILE"))
+        self.gateway = GatewayClient(self.cluster, self.tokens, url, setting(ca_file, "CA_FILE"))
         self.resources = Resources(self.cluster)
         self.manifests = Manifests(self.resources, self.gateway, self.tokens)
-        self._tools = Tools(self.gateway)
+        self._tools = ToolClient(self.gateway)
         self.namespace = self.cluster.kube.namespace if self.cluster.configured or not url else "default"
 
     async def __aenter__(self) -> Self:

@@ -25,7 +25,7 @@ from mcpfleet.protocol.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, VERSIO
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.cluster import Cluster
 from mcpfleet.sdk._client.discovery import NotServedYet, find_gateway, proxy_path
-from mcpfleet.sdk._client.tokens import Tokens
+from mcpfleet.sdk._client.tokens import GatewayTokens
 
 PROTOCOL = "2026-07-28"
 _META = {
@@ -40,8 +40,8 @@ _SIGN_OF_LIFE = "/"
 _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
-class Gateway:
-    def __init__(self, cluster: Cluster, tokens: Tokens, url: str | None, ca_file: str | None) -> None:
+class GatewayClient:
+    def __init__(self, cluster: Cluster, tokens: GatewayTokens, url: str | None, ca_file: str | None) -> None:
         self._cluster = cluster
         self._tokens = tokens
         self._url = url and _base_url(url)

@@ -8,9 +8,9 @@ from typing import Any
 from mcpfleet.api.names import service_name, to_label
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
-from mcpfleet.sdk._client.gateway import Gateway
+from mcpfleet.sdk._client.gateway import GatewayClient
 from mcpfleet.sdk._client.resources import Resources
-from mcpfleet.sdk._client.tokens import Tokens
+from mcpfleet.sdk._client.tokens import GatewayTokens
 
 _LIVE_SECONDS = 5
 _NAMESPACES_AT_ONCE = 16
@@ -19,7 +19,7 @@ _NAMESPACES_AT_ONCE = 16
 class Manifests:
     """What `one` and `within` give has the key `live`, or else `notLive` with the cause."""
 
-    def __init__(self, resources: Resources, gateway: Gateway, tokens: Tokens) -> None:
+    def __init__(self, resources: Resources, gateway: GatewayClient, tokens: GatewayTokens) -> None:
         self._resources = resources
         self._gateway = gateway
         self._tokens = tokens

@@ -18,7 +18,7 @@ _REREAD_SECONDS = 60
 _LOCAL_REVIEW = Kind("authorization.k8s.io/v1", "LocalSubjectAccessReview", "localsubjectaccessreviews")
 
 
-class Tokens:
+class GatewayTokens:
     def __init__(self, cluster: Cluster, token: str | None, token_file: str | None) -> None:
         self._cluster = cluster
         self._given = token and token.strip()

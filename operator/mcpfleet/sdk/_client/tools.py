@@ -12,7 +12,7 @@ from mcpfleet.api.names import to_label
 from mcpfleet.protocol.errors import HEADER_MISMATCH
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.sdk import errors
-from mcpfleet.sdk._client.gateway import Gateway
+from mcpfleet.sdk._client.gateway import GatewayClient
 from mcpfleet.sdk.results import ToolInfo, ToolResult
 
 T = TypeVar("T")
@@ -21,10 +21,10 @@ _LONGEST_SERVICE_NAME = 253
 _MAX_ROUNDS = 64
 
 
-class Tools:
+class ToolClient:
     """`service` is a resource's name. The gateway knows no other, so typed prefixes are mapped here."""
 
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: GatewayClient) -> None:
         self._gateway = gateway
         self._services: dict[str, frozenset[str]] = {}
         self._mirrored: dict[tuple[str, str | None, str], Mapping[tuple[str, ...], str]] = {}

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from mcpfleet.api.info import ServiceInfo
 from mcpfleet.api.names import STORE_AGENT, State
 from mcpfleet.sdk import errors
-from mcpfleet.sdk._client.client import WAIT_SECONDS, Client
+from mcpfleet.sdk._client.client import WAIT_SECONDS, FleetClient
 from mcpfleet.sdk.results import ToolInfo, ToolResult
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ _STARTED = [state for state in State if state is not State.INITIALIZING]
 class Shared:
     """What the views of one MCPStore have in common."""
 
-    def __init__(self, connect: Callable[[], Client]) -> None:
+    def __init__(self, connect: Callable[[], FleetClient]) -> None:
         self._connect = connect
         self.clients = {os.getpid(): connect()}
         self.redirected: set[tuple[str, str, str]] = set()
@@ -29,7 +29,7 @@ class Shared:
         """When this program added each service that may still be starting, by agent and name."""
 
     @property
-    def client(self) -> Client:
+    def client(self) -> FleetClient:
         """A forked child gets its own, and leaves its parent's sockets alone."""
         if os.getpid() not in self.clients:
             self.clients[os.getpid()] = self._connect()

@@ -15,7 +15,7 @@ from mcpfleet.api.info import Json
 from mcpfleet.configs.reader import Config, ConfigError, read_config
 from mcpfleet.configs.server import Server
 from mcpfleet.sdk import errors
-from mcpfleet.sdk._client.client import Client
+from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk._client.resources import with_pins_of
 from mcpfleet.sdk._views.agent import Shared
 
@@ -50,7 +50,7 @@ async def add(
         raise first
 
 
-async def update(client: Client, agent: str, name: str, entry: Mapping[str, Any], merge: bool) -> None:
+async def update(client: FleetClient, agent: str, name: str, entry: Mapping[str, Any], merge: bool) -> None:
     """Replaces the config of a service that exists, or merges `entry` into it."""
     with_wrapper = entry.get("mcpServers")
     if isinstance(with_wrapper, Mapping) and list(with_wrapper) == [name]:
@@ -77,7 +77,7 @@ def _read(source: Any) -> Config:
         raise errors.InvalidError(f"The config cannot be used: {error}") from None
 
 
-async def _save(client: Client, agent: str, server: Server, generation: int | None = None) -> None:
+async def _save(client: FleetClient, agent: str, server: Server, generation: int | None = None) -> None:
     if server.missing:
         unset = ", ".join(server.credentials[name].origin for name in server.missing)
         raise errors.InvalidError(f"there is no value for {unset}. Set it in this program's environment.")
