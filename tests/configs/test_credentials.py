@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcpfleet.api.expand import expand
-from mcpfleet.configs.reader import ConfigError, read_config
+from mcpfleet.configs.reader import ClientConfigError, read_config
 
 RANDOM = "q7Zk2Xw9Lm4Rt8Vb1Nc6"
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -127,6 +127,6 @@ def test_any_server_is_either_read_or_reported(server):
 @quick
 @given(data.map(json.dumps) | st.text('{}[]",:/*\\ a=\n#') | st.binary())
 def test_any_content_is_either_read_or_refused(content):
-    with contextlib.suppress(ConfigError):
+    with contextlib.suppress(ClientConfigError):
         config = read_config(content)
         assert config.servers or config.errors

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mcpfleet.configs.reader import ConfigError, read_config
+from mcpfleet.configs.reader import ClientConfigError, read_config
 
 SAMPLES = Path(__file__).with_name("samples")
 URL = "https://example.org/mcp"
@@ -238,5 +238,5 @@ def test_text_pasted_from_a_web_page(pasted):
     ids=lambda value: str(value)[:20],
 )
 def test_an_unreadable_file_says_where_and_why(content, message):
-    with pytest.raises(ConfigError, match=message):
+    with pytest.raises(ClientConfigError, match=message):
         read_config(content)

@@ -4,7 +4,7 @@ import pytest
 
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.inputs import Inputs
-from mcpfleet.controller.resource import Unusable
+from mcpfleet.controller.resource import UnusableSpec
 from mcpfleet.kube.kinds import CONFIG_MAP, SECRET
 from mcpfleet.runtime.fair_queue import FairQueue
 from tests.controller.looking import from_secret
@@ -55,7 +55,7 @@ def test_a_token_as_an_editor_saves_it_is_sent_clean(saved):
     ],
 )
 def test_a_fault_is_named_and_no_value_is(reason, named, given):
-    with pytest.raises(Unusable) as raised:
+    with pytest.raises(UnusableSpec) as raised:
         made = inputs(**given)
         made.url(), made.headers()
     assert raised.value.blocked.reason == reason

@@ -8,7 +8,7 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.apps.dev.child import free_port
 from mcpfleet.controller.inputs import Inputs
 from mcpfleet.controller.local import local_process
-from mcpfleet.controller.resource import Unusable
+from mcpfleet.controller.resource import UnusableSpec
 from tests.support.cluster import QUICK_PROBES
 from tests.support.waiting import descendants, eventually
 
@@ -36,7 +36,7 @@ def test_an_image_needs_an_engine_and_its_values_stay_off_the_command_line(tmp_p
     inputs = Inputs(spec, {})
     inputs.read_variables()
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(Unusable, match="docker or podman"):
+    with pytest.raises(UnusableSpec, match="docker or podman"):
         local_process(spec, inputs)
 
     (tmp_path / "podman").touch(0o755)

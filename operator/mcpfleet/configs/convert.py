@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from mcpfleet.api.base import format_duration
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.configs.entry import Entry, Settings, as_text, fold, read_entry
-from mcpfleet.configs.server import Server, secret_name
-from mcpfleet.configs.syntax import ConfigError
+from mcpfleet.configs.entry import ClientEntry, ClientSettings, as_text, fold, read_entry
+from mcpfleet.configs.server import ImportedServer, secret_name
+from mcpfleet.configs.syntax import ClientConfigError
 from mcpfleet.configs.variables import EDITOR_VARIABLE, Variables
 from mcpfleet.configs.wrappers import program, unwrap
 
@@ -33,8 +33,8 @@ _LAPTOP_ONLY = re.compile(
 )
 
 
-def convert(name: str, raw: Mapping[str, Any], environ: Mapping[str, str]) -> Server:
-    settings = Settings(raw)
+def convert(name: str, raw: Mapping[str, Any], environ: Mapping[str, str]) -> ImportedServer:
+    settings = ClientSettings(raw)
     notes: list[str] = []
     timeouts = _timeouts(settings, notes)
     entry = read_entry(settings)
@@ -50,21 +50,23 @@ def convert(name: str, raw: Mapping[str, Any], environ: Mapping[str, str]) -> Se
     spec |= _own_fields(name, settings)
     notes += _drop_misplaced(spec)
     notes += map(_dropped, settings.unread)
-    return Server(name, _checked(spec), variables.credentials, list(dict.fromkeys(notes)))
+    return ImportedServer(name, _checked(spec), variables.credentials, list(dict.fromkeys(notes)))
 
 
-def _target(entry: Entry, settings: Settings, variables: Variables, notes: list[str]) -> dict[str, Any]:
+def _target(
+    entry: ClientEntry, settings: ClientSettings, variables: Variables, notes: list[str]
+) -> dict[str, Any]:
     runs = entry.command or entry.image
     if entry.url and runs:
-        raise ConfigError("it has both a URL and a command or image: keep one")
+        raise ClientConfigError("it has both a URL and a command or image: keep one")
     if not (entry.url or runs or settings.peek("serviceRef")):
-        raise ConfigError("it has no url, command or image, so there is nothing to connect to or run")
+        raise ClientConfigError("it has no url, command or image, so there is nothing to connect to or run")
     target: dict[str, Any] = {}
     if entry.url:
         if not re.fullmatch(
             r"(?i)(https?://[^/?#\s]|\$\([^)]+\))\S*", url := variables.rewrite(entry.url, "url")
         ):
-            raise ConfigError("url must start with http:// or https:// and a host, and hold no spaces")
+            raise ClientConfigError("url must start with http:// or https:// and a host, and hold no spaces")
         target["url"] = url
     if entry.url or settings.peek("port"):
         target |= {"transport": entry.transport, "headers": _headers(entry, variables)}
@@ -77,18 +79,22 @@ def _target(entry: Entry, settings: Settings, variables: Variables, notes: list[
     return target
 
 
-def _headers(entry: Entry, variables: Variables) -> dict[str, str]:
+def _headers(entry: ClientEntry, variables: Variables) -> dict[str, str]:
     for name, value in entry.headers.items():
         if not re.fullmatch(r"[-!#$%&*+.^_`|~0-9A-Za-z]+", name):
-            raise ConfigError("a header's name holds only letters, digits and -_. and no colon or space")
+            raise ClientConfigError(
+                "a header's name holds only letters, digits and -_. and no colon or space"
+            )
         if re.search(r"[\0-\x08\n-\x1f\x7f]", value):
-            raise ConfigError(f"headers.{name} must be one line, with no control characters")
+            raise ClientConfigError(f"headers.{name} must be one line, with no control characters")
     return {name: variables.rewrite(value, f"headers.{name}", name) for name, value in entry.headers.items()}
 
 
-def _process(entry: Entry, variables: Variables, notes: list[str]) -> dict[str, Any]:
+def _process(entry: ClientEntry, variables: Variables, notes: list[str]) -> dict[str, Any]:
     if re.match(r"[^/\\\s]*[\s=]", entry.command or ""):
-        raise ConfigError("command must be the program alone: move arguments to args and variables to env")
+        raise ClientConfigError(
+            "command must be the program alone: move arguments to args and variables to env"
+        )
     if re.search(r"\$|\{env:", f"{entry.command} {entry.image}"):
         notes.append("a placeholder in command or image is not expanded: write its value there")
     working_dir = entry.working_dir
@@ -99,7 +105,7 @@ def _process(entry: Entry, variables: Variables, notes: list[str]) -> dict[str, 
     return {"image": entry.image, "command": entry.command, "args": args, "workingDir": working_dir}
 
 
-def _timeouts(settings: Settings, notes: list[str]) -> dict[str, Any]:
+def _timeouts(settings: ClientSettings, notes: list[str]) -> dict[str, Any]:
     timeouts = settings.table("timeouts")
     for key, field, unit in (
         ("timeout", "call", None),
@@ -110,7 +116,7 @@ def _timeouts(settings: Settings, notes: list[str]) -> dict[str, Any]:
         if (value := settings.take(key)[1]) in (None, 0):
             continue
         if not re.fullmatch(r"\d{1,15}(\.\d+)?", spelled := as_text(key, value).strip()):
-            raise ConfigError(f"{key} must be a positive number")
+            raise ClientConfigError(f"{key} must be a positive number")
         seconds = float(spelled) * (unit or _timeout_unit(float(spelled), settings))
         timeouts[field] = format_duration(round(min(max(seconds, 0.1), 86_400), 3))
         if unit is None:
@@ -118,7 +124,7 @@ def _timeouts(settings: Settings, notes: list[str]) -> dict[str, Any]:
     return timeouts
 
 
-def _timeout_unit(timeout: float, settings: Settings) -> float:
+def _timeout_unit(timeout: float, settings: ClientSettings) -> float:
     """The neighbouring keys tell the client. Failing that, the size tells the unit."""
     if any(settings.peek(key) is not None for key in _KEYS_OF_MILLISECOND_CLIENTS):
         return 0.001
@@ -127,7 +133,7 @@ def _timeout_unit(timeout: float, settings: Settings) -> float:
     return 1 if timeout < 1000 else 0.001
 
 
-def _tools(settings: Settings) -> dict[str, Any]:
+def _tools(settings: ClientSettings) -> dict[str, Any]:
     is_list = isinstance(settings.peek("tools"), list)  # GitHub Copilot's allow list.
     tools = {"allow": settings.texts("tools")} if is_list else settings.table("tools")
     if (allow := settings.texts("includeTools", "enabledTools", "allowedTools")) is not None:
@@ -137,13 +143,13 @@ def _tools(settings: Settings) -> dict[str, Any]:
     return tools
 
 
-def _switches(settings: Settings) -> dict[str, Any]:
+def _switches(settings: ClientSettings) -> dict[str, Any]:
     off = [settings.flag("disabled"), settings.flag("suspend")]
     on = [settings.flag("enabled"), settings.flag("isActive")]
     return {"suspend": True in off or False in on or None, "keepAlive": settings.flag("keepAlive")}
 
 
-def _own_fields(name: str, settings: Settings) -> dict[str, Any]:
+def _own_fields(name: str, settings: ClientSettings) -> dict[str, Any]:
     """Any other field of the resource passes through."""
     title = settings.take("name")[1]  # Cherry Studio files a server under a random id.
     if isinstance(title, str) and title.strip() != name and not settings.peek("displayName"):
@@ -175,7 +181,7 @@ def _dropped(key: str) -> str:
     return f"dropped {key}: {advice.get(fold(key), 'an McpService has no such setting')}"
 
 
-def _laptop_notes(entry: Entry) -> Iterator[str]:
+def _laptop_notes(entry: ClientEntry) -> Iterator[str]:
     places = {"url": entry.url, "command": entry.command, "the working directory": entry.working_dir}
     places |= {f"args[{index}]": arg for index, arg in enumerate(entry.args)}
     places |= {f"env.{name}": value for name, value in entry.env.items() if isinstance(value, str)}
@@ -190,6 +196,6 @@ def _checked(spec: dict[str, Any]) -> dict[str, Any]:
         return McpServiceSpec.model_validate_json(plain, extra="forbid").manifest()
     except ValidationError as error:
         causes = (f"{'.'.join(map(str, cause['loc']))}: {cause['msg']}" for cause in error.errors())
-        raise ConfigError("; ".join(causes)) from None
+        raise ClientConfigError("; ".join(causes)) from None
     except (TypeError, ValueError, RecursionError):
-        raise ConfigError("it has a key given twice, or a value that JSON cannot hold") from None
+        raise ClientConfigError("it has a key given twice, or a value that JSON cannot hold") from None

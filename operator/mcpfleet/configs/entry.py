@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from mcpfleet.configs.syntax import ConfigError, Repeated
+from mcpfleet.configs.syntax import ClientConfigError, Repeated
 
 URL_KEYS = ("httpUrl", "url", "serverUrl", "baseUrl", "endpoint")
 
@@ -17,7 +17,7 @@ def fold(key: object) -> str:
 
 
 @dataclass
-class Entry:
+class ClientEntry:
     """What to connect to or run. The texts still hold their placeholders and credentials."""
 
     url: str | None = None
@@ -31,7 +31,7 @@ class Entry:
     notes: list[str] = field(default_factory=list)
 
 
-class Settings:
+class ClientSettings:
     """Hands out each setting once, with its type checked, so that the rest can be reported."""
 
     def __init__(self, raw: Mapping[str, Any]) -> None:
@@ -55,13 +55,13 @@ class Settings:
         """The first of `keys` that is set, as the file spells it, and its value."""
         key, value = next((self._left.pop(fold(key)) for key in keys if fold(key) in self._left), ("", None))
         if isinstance(value, Repeated):
-            raise ConfigError(f"{key} is given twice: keep one")
+            raise ClientConfigError(f"{key} is given twice: keep one")
         return key, value
 
     def text(self, *keys: str) -> str | None:
         key, value = self.take(*keys)
         if not isinstance(value, str | None):
-            raise ConfigError(f"{key} must be a string")
+            raise ClientConfigError(f"{key} must be a string")
         return value and (value.strip() or None)
 
     def flag(self, *keys: str) -> bool | None:
@@ -70,7 +70,7 @@ class Settings:
             return None
         spelled = as_text(key, value).strip().lower()
         if spelled not in ("true", "false", "1", "0"):
-            raise ConfigError(f"{key} must be true or false")
+            raise ClientConfigError(f"{key} must be true or false")
         return spelled in ("true", "1")
 
     def texts(self, *keys: str) -> list[str] | None:
@@ -78,13 +78,13 @@ class Settings:
         if value is None:
             return None
         if not isinstance(value, list | tuple):
-            raise ConfigError(f'{key} must be a list, such as ["a", "b"]')
+            raise ClientConfigError(f'{key} must be a list, such as ["a", "b"]')
         return [as_text(f"{key}[{index}]", item) for index, item in enumerate(value)]
 
     def table(self, *keys: str) -> dict[str, Any]:
         key, value = self.take(*keys)
         if value and not isinstance(value, Mapping):
-            raise ConfigError(f'{key} must be an object, such as {{"NAME": "value"}}')
+            raise ClientConfigError(f'{key} must be an object, such as {{"NAME": "value"}}')
         return {str(name).strip(): item for name, item in (value or {}).items() if item is not None}
 
 
@@ -94,11 +94,11 @@ def as_text(place: str, value: object) -> str:
     if isinstance(value, bool | int | float):
         return json.dumps(value)
     if isinstance(value, Repeated):
-        raise ConfigError(f"{place} is given twice: keep one")
-    raise ConfigError(f"{place} must be a string, a number, true or false")
+        raise ClientConfigError(f"{place} is given twice: keep one")
+    raise ClientConfigError(f"{place} must be a string, a number, true or false")
 
 
-def read_entry(settings: Settings) -> Entry:
+def read_entry(settings: ClientSettings) -> ClientEntry:
     for nested in ("transport", "command"):  # Continue and older Zed nest these.
         if isinstance(settings.peek(nested), Mapping):
             inner = settings.table(nested)
@@ -107,7 +107,7 @@ def read_entry(settings: Settings) -> Entry:
     command, *args = (
         (settings.texts("command") or [""]) if is_list else [settings.text("command", "cmd") or ""]
     )
-    return Entry(
+    return ClientEntry(
         transport=_transport(settings),
         url=settings.text(*URL_KEYS),
         headers=_headers(settings),
@@ -119,7 +119,7 @@ def read_entry(settings: Settings) -> Entry:
     )
 
 
-def _transport(settings: Settings) -> str | None:
+def _transport(settings: ClientSettings) -> str | None:
     stated = [settings.text(key) for key in ("transport", "transportType", "type")]
     kind = fold(next(filter(None, stated), "auto"))
     if settings.peek("httpUrl") or kind in ("http", "streamablehttp", "streamable", "httpstream"):
@@ -128,10 +128,10 @@ def _transport(settings: Settings) -> str | None:
         return "sse"
     if kind in ("auto", "stdio", "local", "remote"):
         return None
-    raise ConfigError("its transport is not supported: use stdio, http or sse")
+    raise ClientConfigError("its transport is not supported: use stdio, http or sse")
 
 
-def _headers(settings: Settings) -> dict[str, str]:
+def _headers(settings: ClientSettings) -> dict[str, str]:
     given = settings.table("headers", "http_headers")
     # A no-break space comes from a web page, and no server would take it after "Bearer".
     headers = {
@@ -148,7 +148,7 @@ def _headers(settings: Settings) -> dict[str, str]:
     return headers
 
 
-def _env(settings: Settings) -> dict[str, str | Mapping[str, Any]]:
+def _env(settings: ClientSettings) -> dict[str, str | Mapping[str, Any]]:
     env: dict[str, str | Mapping[str, Any]] = {
         name: f"${{{name}}}" for name in settings.texts("env_vars") or []
     }

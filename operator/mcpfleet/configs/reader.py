@@ -9,10 +9,10 @@ from typing import Any
 from mcpfleet.api.names import to_label
 from mcpfleet.configs.convert import convert
 from mcpfleet.configs.entry import URL_KEYS, fold
-from mcpfleet.configs.server import Server
-from mcpfleet.configs.syntax import MAX_BYTES, ConfigError, Repeated, parse
+from mcpfleet.configs.server import ImportedServer
+from mcpfleet.configs.syntax import MAX_BYTES, ClientConfigError, Repeated, parse
 
-__all__ = ["Config", "ConfigError", "read_config"]
+__all__ = ["ClientConfigError", "Config", "read_config"]
 
 Source = Path | str | bytes | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -22,7 +22,7 @@ _TARGET_KEYS = {fold(key) for key in (*URL_KEYS, "command", "image", "serviceRef
 
 @dataclass
 class Config:
-    servers: list[Server] = field(default_factory=list)
+    servers: list[ImportedServer] = field(default_factory=list)
     errors: dict[str, str] = field(default_factory=dict)
     """Why each of the other servers could not be read, by name."""
 
@@ -31,19 +31,21 @@ def read_config(source: Source, environ: Mapping[str, str] | None = None) -> Con
     """Read a file, its text or its data. `environ` gives placeholders their values."""
     entries = list(_entries(_load(source)))
     if not entries:
-        raise ConfigError('found no servers: expected {"mcpServers": {"NAME": {"url" or "command": ...}}}')
+        raise ClientConfigError(
+            'found no servers: expected {"mcpServers": {"NAME": {"url" or "command": ...}}}'
+        )
     uses = Counter(to_label(name) for name, _ in entries)
     config = Config()
     for name, raw in entries:
         try:
             if isinstance(raw, Repeated) or uses[to_label(name)] > 1:
-                raise ConfigError("two servers have this name: rename one")
+                raise ClientConfigError("two servers have this name: rename one")
             if not name or len(name) > 253 or not name.isprintable():
-                raise ConfigError("a name must have 1 to 253 printable characters")
+                raise ClientConfigError("a name must have 1 to 253 printable characters")
             if not isinstance(raw, Mapping):
-                raise ConfigError("a server is an object with a name, and a url or a command")
+                raise ClientConfigError("a server is an object with a name, and a url or a command")
             config.servers.append(convert(name, raw, environ or {}))
-        except ConfigError as error:
+        except ClientConfigError as error:
             config.errors[name] = str(error)
     return config
 
@@ -54,7 +56,7 @@ def _load(source: Source) -> Any:
             with source.open("rb") as file:
                 return parse(file.read(MAX_BYTES + 1))
         except OSError as error:
-            raise ConfigError(f"cannot read {source}: {error.strerror}") from None
+            raise ClientConfigError(f"cannot read {source}: {error.strerror}") from None
     return parse(source) if isinstance(source, str | bytes) else source
 
 
@@ -85,9 +87,9 @@ def _members(place: str, servers: Any) -> Iterator[tuple[str, Any]]:
             name = raw.get("name") if isinstance(raw, Mapping) else None
             yield (name.strip(), raw) if isinstance(name, str) else (f"server {number}", None)
     elif isinstance(servers, Repeated):
-        raise ConfigError(f"{place} is given twice: merge the two")
+        raise ClientConfigError(f"{place} is given twice: merge the two")
     elif servers is not None:
-        raise ConfigError(f"{place} must be an object of servers by name")
+        raise ClientConfigError(f"{place} must be an object of servers by name")
 
 
 def _is_server(value: Any) -> bool:

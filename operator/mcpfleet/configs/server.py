@@ -11,7 +11,7 @@ def secret_name(service: str) -> str:
 
 
 @dataclass(frozen=True)
-class Credential:
+class SecretValue:
     """One key of a service's Secret."""
 
     origin: str
@@ -20,10 +20,10 @@ class Credential:
 
 
 @dataclass(frozen=True)
-class Server:
+class ImportedServer:
     name: str
     spec: dict[str, Any]
-    credentials: dict[str, Credential] = field(default_factory=dict)
+    credentials: dict[str, SecretValue] = field(default_factory=dict)
     """By key of the Secret, which is also the name of the variable in `spec.env`."""
     notes: list[str] = field(default_factory=list)
 

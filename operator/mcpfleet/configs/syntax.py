@@ -17,7 +17,7 @@ _TOML_START = re.compile(r"\s*+(#|\[+\s*+\w|[\w.-]++\s*=)")
 _JSON_HINTS = {"\\": r"write a backslash as \\", "'": "use double quotes", "“": "use straight quotes"}
 
 
-class ConfigError(ValueError):
+class ClientConfigError(ValueError):
     """Says what is wrong and where, and never quotes a value: it may be a credential."""
 
 
@@ -27,24 +27,30 @@ class Repeated:
 
 def parse(content: str | bytes) -> Any:
     if len(content) > MAX_BYTES:
-        raise ConfigError(f"the config is larger than {MAX_BYTES // 2**20} MiB")
+        raise ClientConfigError(f"the config is larger than {MAX_BYTES // 2**20} MiB")
     text = _decode(content) if isinstance(content, bytes) else content
     text = re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
     text = _CODE_FENCE.sub(lambda fence: re.sub(".", " ", fence[0]), text)
     if not text.strip():
-        raise ConfigError("the config is empty")
+        raise ClientConfigError("the config is empty")
     try:
         return tomllib.loads(text) if _TOML_START.match(text) else _parse_json(text)
     except json.JSONDecodeError as error:
         hint = _JSON_HINTS.get(error.doc[error.pos : error.pos + 1])
         cause = error.msg.removesuffix(" at") + (f"; {hint}" if hint else "")
-        raise ConfigError(f"line {error.lineno}, column {error.colno}: not valid JSON: {cause}") from None
+        raise ClientConfigError(
+            f"line {error.lineno}, column {error.colno}: not valid JSON: {cause}"
+        ) from None
     except tomllib.TOMLDecodeError as error:
         last_line = f"line {len(text.splitlines())}"
         hint = "; retype its no-break spaces" if re.search(_PASTED_SPACE, text) else ""
-        raise ConfigError(f"not valid TOML: {error}{hint}".replace("end of document", last_line)) from None
+        raise ClientConfigError(
+            f"not valid TOML: {error}{hint}".replace("end of document", last_line)
+        ) from None
     except (RecursionError, ValueError):
-        raise ConfigError("the config is nested too deeply, or holds a number that is too long") from None
+        raise ClientConfigError(
+            "the config is nested too deeply, or holds a number that is too long"
+        ) from None
 
 
 def _decode(content: bytes) -> str:
@@ -52,7 +58,7 @@ def _decode(content: bytes) -> str:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"line {line}: the text is not UTF-8; save the file as UTF-8") from None
+        raise ClientConfigError(f"line {line}: the text is not UTF-8; save the file as UTF-8") from None
 
 
 def _parse_json(text: str) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 
 from mcpfleet.api.credentials import find_credentials
 from mcpfleet.api.expand import escape
-from mcpfleet.configs.server import Credential
-from mcpfleet.configs.syntax import ConfigError
+from mcpfleet.configs.server import SecretValue
+from mcpfleet.configs.syntax import ClientConfigError
 
 EDITOR_VARIABLE = r"\$\{(?:workspace(?:Folder|Root)[^}]{0,99}|userHome|pathSeparator|/|cwd)\}"
 _PLACEHOLDER = re.compile(
@@ -40,7 +40,7 @@ class Variables:
         self._any_reference = any_reference
         self._used_as_credential: set[str] = set()
         self._own: list[dict[str, Any]] = []
-        self.credentials: dict[str, Credential] = {}
+        self.credentials: dict[str, SecretValue] = {}
 
     @property
     def env(self) -> list[dict[str, Any]]:
@@ -95,12 +95,12 @@ class Variables:
             for piece in re.compile(f"[^{_MASK}]+").finditer(literal, start, end):
                 # Punctuation between two placeholders is no credential.
                 if piece.span() == (start, end) or re.search(r"\w", piece[0]):
-                    edits[piece.span()] = self._add((name or place).upper(), Credential(place, piece[0]))
+                    edits[piece.span()] = self._add((name or place).upper(), SecretValue(place, piece[0]))
         return _splice(text, edits)
 
-    def _as_one_credential(self, value: str, place: str, meaning: str) -> Credential | None:
+    def _as_one_credential(self, value: str, place: str, meaning: str) -> SecretValue | None:
         if (first := next(self._placeholders(value), None)) is None:
-            return Credential(place, value) if find_credentials(value, meaning) else None
+            return SecretValue(place, value) if find_credentials(value, meaning) else None
         return self._look_up(first) if first[0] == value and not first["reference"] else None
 
     def _placeholders(self, text: str) -> Iterator[re.Match[str]]:
@@ -111,22 +111,22 @@ class Variables:
             elif self._any_reference or match["reference"] in self._own_names:
                 yield match
 
-    def _look_up(self, match: re.Match[str]) -> Credential:
+    def _look_up(self, match: re.Match[str]) -> SecretValue:
         if match["file"]:
-            return Credential(match[0], None)
+            return SecretValue(match[0], None)
         name = _variable(match)
         value = (self._environ or {}).get(name)
         if match["default"] is not None:
-            return Credential(f"${name}, or its default", value or match["default"])
-        return Credential(f"${name}", value)
+            return SecretValue(f"${name}, or its default", value or match["default"])
+        return SecretValue(f"${name}", value)
 
-    def _add(self, wanted: str, credential: Credential) -> str:
+    def _add(self, wanted: str, credential: SecretValue) -> str:
         base = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")[:200] or "VALUE"
         for number in range(1, _MAX_VARIABLES + 1):
             name = base if number == 1 else f"{base}_{number}"
             if name not in self._own_names and self.credentials.setdefault(name, credential) == credential:
                 return name
-        raise ConfigError(f"it needs more than the {_MAX_VARIABLES} variables that a service may have")
+        raise ClientConfigError(f"it needs more than the {_MAX_VARIABLES} variables that a service may have")
 
     def _from_secret(self, name: str) -> dict[str, Any]:
         return {"name": name, "valueFrom": {"secretKeyRef": {"name": self._secret_name, "key": name}}}

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
 
-from mcpfleet.configs.entry import Entry
-from mcpfleet.configs.syntax import ConfigError
+from mcpfleet.configs.entry import ClientEntry
+from mcpfleet.configs.syntax import ClientConfigError
 
 # Every other option of `docker run` takes a value.
 _DOCKER_SWITCH = re.compile(
@@ -26,7 +26,7 @@ def program(command: str | None) -> str:
     return re.sub(r"\.(exe|cmd|bat)$", "", PureWindowsPath(command or "").name.lower())
 
 
-def unwrap(entry: Entry) -> None:
+def unwrap(entry: ClientEntry) -> None:
     _split_command(entry)
     if program(entry.command) == "cmd":
         _unwrap_cmd(entry)
@@ -38,7 +38,7 @@ def unwrap(entry: Entry) -> None:
         _unwrap_docker(entry)
 
 
-def _split_command(entry: Entry) -> None:
+def _split_command(entry: ClientEntry) -> None:
     """Some clients take a whole command line. A path may hold spaces, so it ends at the first option."""
     line = entry.command or ""
     if re.match(r"[^/\\\s]*\s|[\"']", line):
@@ -56,17 +56,17 @@ def _words(line: str) -> list[str]:
     try:
         return list(lexer)
     except ValueError:
-        raise ConfigError("command has a quote that is never closed") from None
+        raise ClientConfigError("command has a quote that is never closed") from None
 
 
-def _unwrap_cmd(entry: Entry) -> None:
+def _unwrap_cmd(entry: ClientEntry) -> None:
     switches = [arg.lower() for arg in entry.args[:-1]]
     if "/c" in switches:
         entry.command, *entry.args = entry.args[switches.index("/c") + 1 :]
         _split_command(entry)
 
 
-def _unwrap_mcp_remote(entry: Entry) -> None:
+def _unwrap_mcp_remote(entry: ClientEntry) -> None:
     words = [program(entry.command), *entry.args]
     start = next((at for at, word in enumerate(words) if re.fullmatch("mcp-remote(@.*)?", word)), None)
     if start is None:
@@ -77,7 +77,7 @@ def _unwrap_mcp_remote(entry: Entry) -> None:
         if flag == "--header":
             name, colon, value = (inline or next(rest, "")).partition(":")
             if not colon:
-                raise ConfigError("mcp-remote's --header must be Name:value")
+                raise ClientConfigError("mcp-remote's --header must be Name:value")
             entry.headers[name.strip()] = value.strip()
         elif flag == "--transport":
             entry.transport = {"sse-only": "sse", "http-only": "streamable-http"}.get(
@@ -88,11 +88,11 @@ def _unwrap_mcp_remote(entry: Entry) -> None:
         elif re.match(r"(?i)https?://|\$", word):
             entry.url = entry.url or word
     if not entry.url:
-        raise ConfigError("mcp-remote is given no URL")
+        raise ClientConfigError("mcp-remote is given no URL")
     entry.command, entry.args = None, []
 
 
-def _unwrap_docker(entry: Entry) -> None:
+def _unwrap_docker(entry: ClientEntry) -> None:
     outer_env, entry.env = entry.env, {}
     entry.command = entry.working_dir = None
     rest = iter(entry.args[1:])
@@ -117,7 +117,7 @@ def _unwrap_docker(entry: Entry) -> None:
             advice = next((text for flags, text in _DOCKER_NOTES.items() if flag in flags), "see podTemplate")
             entry.notes.append(f"dropped docker's {flag}: {advice}")
     else:
-        raise ConfigError("docker run names no image")
+        raise ClientConfigError("docker run names no image")
     in_args = set(re.findall(r"\$\{?(\w+)", " ".join(entry.args)))
     entry.env = {name: value for name, value in outer_env.items() if name in in_args} | entry.env
     if unused := [name for name in outer_env if name not in entry.env]:

@@ -11,7 +11,7 @@ from yarl import URL
 from mcpfleet.api.expand import expand, referenced
 from mcpfleet.api.references import EnvFrom, ObjectRef, ValueSource
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.controller.resource import Unusable
+from mcpfleet.controller.resource import UnusableSpec
 from mcpfleet.controller.sources import Reference
 from mcpfleet.kube.kinds import CONFIG_MAP, SECRET, Kind, Object
 from mcpfleet.net.tls import TlsMaterial
@@ -43,7 +43,7 @@ def _single(source: ValueSource) -> tuple[Kind, ObjectRef, str]:
 
 def _required(reference: ObjectRef | None) -> ObjectRef:
     if reference is None:
-        raise Unusable("InvalidSpec", "A reference names neither a Secret nor a ConfigMap.", stalled=True)
+        raise UnusableSpec("InvalidSpec", "A reference names neither a Secret nor a ConfigMap.", stalled=True)
     return reference
 
 
@@ -60,7 +60,7 @@ def references(spec: McpServiceSpec, name: str, mounted: Sequence[EnvFrom]) -> I
 
 
 class Inputs:
-    """Every method may raise `Unusable`, whose message holds names and never a value."""
+    """Every method may raise `UnusableSpec`, whose message holds names and never a value."""
 
     def __init__(self, spec: McpServiceSpec, objects: Mapping[Reference, Object | None]) -> None:
         self.variables: dict[str, str] = {}
@@ -104,7 +104,7 @@ class Inputs:
             usable = False
         if not usable:
             message = "url must expand to http:// or https://, a host and a valid port, with no spaces."
-            raise Unusable("InvalidUrl", message, stalled=True)
+            raise UnusableSpec("InvalidUrl", message, stalled=True)
         return text
 
     def headers(self) -> dict[str, str]:
@@ -124,20 +124,20 @@ class Inputs:
         for name in _SHELL_STYLE.findall(template):
             if name in self.variables:
                 message = f"{field} has ${{{name}}}, which does not expand. Write $({name})."
-                raise Unusable("UndefinedVariable", message, stalled=True)
+                raise UnusableSpec("UndefinedVariable", message, stalled=True)
         for name in referenced(template):
             if name not in self.variables:
                 message = (
                     f"{field} uses $({name}), which env does not define. Define it, or write $$({name})."
                 )
-                raise Unusable("UndefinedVariable", message, stalled=True)
+                raise UnusableSpec("UndefinedVariable", message, stalled=True)
         # `echo` and editors leave a newline or a byte order mark that nobody meant to send.
         trimmed = {name: self.variables[name].strip(_PADDING) for name in set(referenced(template))}
         text = self._expand(template, trimmed).strip(_PADDING + " \t")
         if _NOT_ONE_LINE.search(text) or len(text) > _MAX_ON_THE_WIRE:
             used = "".join(f" Check the value of {name}." for name in sorted(trimmed)[:3])
             message = f"{field} must expand to one line of UTF-8 text, of 64 KiB at most.{used}"
-            raise Unusable("InvalidValue", message, stalled=True)
+            raise UnusableSpec("InvalidValue", message, stalled=True)
         return text
 
     def _expand(self, template: str, variables: Mapping[str, str]) -> str:
@@ -147,13 +147,13 @@ class Inputs:
     def _bound(self) -> None:
         if max(len(self.variables), len(self.secrets)) > MAX_VARIABLES:
             message = f"The spec refers to more than {MAX_VARIABLES:,} values. Use Secrets with fewer keys."
-            raise Unusable("InvalidValue", message, stalled=True)
+            raise UnusableSpec("InvalidValue", message, stalled=True)
 
     def _spend(self, size: int) -> None:
         self._room -= size
         if self._room < 0:
             message = "env, args, url and headers expand to more than 4 MiB. Use fewer or smaller values."
-            raise Unusable("InvalidValue", message, stalled=True)
+            raise UnusableSpec("InvalidValue", message, stalled=True)
 
     def _stored(self, kind: Kind, reference: ObjectRef) -> Mapping[str, str]:
         found = self._objects[kind, reference.name]
@@ -161,7 +161,7 @@ class Inputs:
             message = (
                 f"The {kind.kind} {reference.name} is not in this namespace. Create it; it is used at once."
             )
-            raise Unusable(f"{kind.kind}NotFound", message)
+            raise UnusableSpec(f"{kind.kind}NotFound", message)
         return (found or {}).get("data") or {}
 
     def _values(self, kind: Kind, reference: ObjectRef) -> dict[str, str]:
@@ -171,7 +171,7 @@ class Inputs:
         data = self._stored(kind, reference)
         if key not in data and not reference.optional:
             message = f"The {kind.kind} {reference.name} has no key {key}. Add it, or correct the reference."
-            raise Unusable(f"{kind.kind}KeyNotFound", message)
+            raise UnusableSpec(f"{kind.kind}KeyNotFound", message)
         return self._decode(kind, data[key]) if key in data else None
 
     def _decode(self, kind: Kind, stored: str | None) -> str:

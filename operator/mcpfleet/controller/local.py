@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.inputs import Inputs
-from mcpfleet.controller.resource import Unusable
+from mcpfleet.controller.resource import UnusableSpec
 from mcpfleet.fleet.desired import Blocked, Key
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import Child, HttpTarget
@@ -25,7 +25,7 @@ def local_process(spec: McpServiceSpec, inputs: Inputs, host_port: int | None = 
     for name, value in [*env.items(), *(("args", argument) for argument in args)]:
         if "\0" in value:
             message = f"The value of {name} holds a NUL byte, which no process can take. Is it UTF-16?"
-            raise Unusable("InvalidValue", message, stalled=True)
+            raise UnusableSpec("InvalidValue", message, stalled=True)
     if spec.image is None:
         return Process(spec.command or "", tuple(args), env, spec.working_dir)
 
@@ -34,7 +34,7 @@ def local_process(spec: McpServiceSpec, inputs: Inputs, host_port: int | None = 
         message = (
             "An image needs docker or podman on this machine. Install one, or use command without image."
         )
-        raise Unusable("NoContainerEngine", message, stalled=True)
+        raise UnusableSpec("NoContainerEngine", message, stalled=True)
     flags = [f"--env={name}" for name in env]  # By name, which keeps the values out of `ps`.
     flags += [f"--entrypoint={spec.command}"] if spec.command else []
     flags += [f"--workdir={spec.working_dir}"] if spec.working_dir else []

@@ -9,7 +9,7 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.auth.oauth.keyring import Keyring
 from mcpfleet.controller.inputs import Inputs, references
 from mcpfleet.controller.local import LocalServers, local_process
-from mcpfleet.controller.resource import Revision, Unusable
+from mcpfleet.controller.resource import Revision, UnusableSpec
 from mcpfleet.controller.sources import Sources
 from mcpfleet.controller.workloads.manager import Workloads
 from mcpfleet.controller.workloads.workload import Workload, template_references
@@ -54,7 +54,7 @@ class Resolver:
             return await self._borrow(desired, (spec.service_ref.namespace, spec.service_ref.name))
         try:
             return await self._with_inputs(desired), None
-        except Unusable as error:
+        except UnusableSpec as error:
             return replace(desired, target=error.blocked), None
 
     def reconnect(self, key: Key) -> None:
@@ -100,7 +100,7 @@ class Resolver:
             else:
                 auth_secret = objects[SECRET, spec.auth.secret_name(key[1])] if spec.auth else None
                 target = self._reach(desired, inputs, auth_secret)
-        except Unusable:
+        except UnusableSpec:
             self._keyring.forget(key)
             if runs:
                 self._hold(desired)

@@ -15,7 +15,7 @@ from mcpfleet.kube.kinds import Object
 MAX_SPEC_DEPTH = 64
 
 
-class Unusable(Exception):
+class UnusableSpec(Exception):
     """There is nothing to connect to."""
 
     def __init__(self, reason: str, message: str, stalled: bool = False) -> None:

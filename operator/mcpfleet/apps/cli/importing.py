@@ -12,8 +12,8 @@ from mcpfleet.api.names import STORE_AGENT, STORE_NAMESPACE, to_label
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import emit, note, one_line, output_option, plain
 from mcpfleet.configs.manifests import to_yaml
-from mcpfleet.configs.reader import Config, ConfigError, read_config
-from mcpfleet.configs.server import Server
+from mcpfleet.configs.reader import ClientConfigError, Config, read_config
+from mcpfleet.configs.server import ImportedServer
 from mcpfleet.configs.syntax import MAX_BYTES
 
 
@@ -41,7 +41,7 @@ def import_command(
     """
     try:
         config = read_config(file.read(MAX_BYTES + 1), os.environ)
-    except ConfigError as error:
+    except ClientConfigError as error:
         raise click.ClickException(plain(f"{file.name}: {error}")) from None
     for server in config.servers:
         for text in server.notes:
@@ -89,7 +89,7 @@ async def _apply(config: Config, agent: str | None, kubeconfig: str | None, cont
                 _explain_secret(server, server.missing, saved["metadata"]["namespace"])
 
 
-def _explain_secret(server: Server, keys: list[str], namespace: str | None) -> None:
+def _explain_secret(server: ImportedServer, keys: list[str], namespace: str | None) -> None:
     if not keys:
         return
     words = ["kubectl create secret generic", server.secret_name, *(["-n", namespace] if namespace else [])]

@@ -15,7 +15,7 @@ from mcpfleet.auth.oauth.consent import log_in
 from mcpfleet.auth.oauth.login_secret import StoredLogin, empty_secret, require_made_for, with_login
 from mcpfleet.auth.oauth.web import Web
 from mcpfleet.controller.inputs import Inputs, references
-from mcpfleet.controller.resource import Unusable
+from mcpfleet.controller.resource import UnusableSpec
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import SECRET, Object
@@ -35,7 +35,7 @@ async def _target(kube: Kube, spec: McpServiceSpec, namespace: str, name: str) -
     try:
         inputs.read_variables()
         return HttpTarget(inputs.url(), namespace, inputs.headers(), tls=inputs.tls())
-    except Unusable as error:
+    except UnusableSpec as error:
         raise Failure(error.blocked.reason, error.blocked.message) from None
 
 

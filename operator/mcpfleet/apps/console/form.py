@@ -10,7 +10,7 @@ import msgspec
 
 from mcpfleet.api.expand import expand, referenced
 from mcpfleet.api.info import Json
-from mcpfleet.configs.syntax import ConfigError
+from mcpfleet.configs.syntax import ClientConfigError
 from mcpfleet.configs.variables import Variables
 from mcpfleet.sdk.errors import InvalidError
 
@@ -84,7 +84,7 @@ def apply_form(stored: Json, form: Form) -> tuple[Json, dict[str, str]]:
 
 def holds_credential(spec: Json) -> bool:
     """Whether a value in it would go into a Secret, were it typed into the form."""
-    with suppress(InvalidError, ConfigError):
+    with suppress(InvalidError, ClientConfigError):
         return bool(apply_form({}, to_form(spec))[1])
     return False
 

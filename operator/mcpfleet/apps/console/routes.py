@@ -14,8 +14,8 @@ from mcpfleet.apps.console import views
 from mcpfleet.apps.console.form import Form, apply_form, to_form
 from mcpfleet.apps.console.snippets import snippets
 from mcpfleet.configs.manifests import to_yaml
-from mcpfleet.configs.reader import ConfigError, read_config
-from mcpfleet.configs.server import Server
+from mcpfleet.configs.reader import ClientConfigError, read_config
+from mcpfleet.configs.server import ImportedServer
 from mcpfleet.configs.syntax import MAX_BYTES
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
@@ -79,8 +79,8 @@ class _Paste(msgspec.Struct):
 async def explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except (errors.McpFleetError, ConfigError) as error:
-        status = 422 if isinstance(error, ConfigError) else _STATUSES.get(type(error), 502)
+    except (errors.McpFleetError, ClientConfigError) as error:
+        status = 422 if isinstance(error, ClientConfigError) else _STATUSES.get(type(error), 502)
         fields = {path: _ECHOED_VALUE.sub("", text) for path, text in getattr(error, "fields", {}).items()}
         return _answer({"message": str(error), "fields": fields}, status)
     except web.HTTPRequestEntityTooLarge:
@@ -119,7 +119,7 @@ async def import_config(request: web.Request) -> web.Response:
     return _answer({"namespace": namespace, "servers": servers})
 
 
-async def _import_one(client: FleetClient, paste: _Paste, server: Server) -> Json:
+async def _import_one(client: FleetClient, paste: _Paste, server: ImportedServer) -> Json:
     agent = paste.agent.strip()
     given = {key: value for name, key, value in paste.values if name == server.name}
     credentials = server.secret_values | {key: given[key] for key in server.missing if given.get(key)}

@@ -14,8 +14,8 @@ from yaml.constructor import ConstructorError
 
 from mcpfleet.api.names import KIND, to_label
 from mcpfleet.apps.dev.errors import DevError
-from mcpfleet.configs.reader import ConfigError, read_config
-from mcpfleet.configs.server import Server
+from mcpfleet.configs.reader import ClientConfigError, read_config
+from mcpfleet.configs.server import ImportedServer
 from mcpfleet.configs.syntax import MAX_BYTES, parse
 
 _NOT_YAML = (".json", ".jsonc", ".toml")
@@ -26,7 +26,7 @@ _MAX_MANIFEST_BYTES = 3 * 2**20
 @dataclass
 class Declared:
     manifests: list[dict[str, Any]] = field(default_factory=list)
-    servers: list[Server] = field(default_factory=list)
+    servers: list[ImportedServer] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -42,7 +42,7 @@ def read_files(paths: Iterable[Path], agent: str) -> Declared:
                     _add_config(declared, document)
         except OSError as error:
             raise DevError(f"{path}: {error.strerror}") from None
-        except ConfigError as error:
+        except ClientConfigError as error:
             raise DevError(f"{path}: {error}") from None
     return declared
 
@@ -62,7 +62,7 @@ def _documents(path: Path) -> Iterator[Any]:
         content = file.read(MAX_BYTES + 1)
     try:
         documents = [parse(content)]
-    except ConfigError:
+    except ClientConfigError:
         if path.suffix.lower() in _NOT_YAML or len(content) > MAX_BYTES:
             raise
         documents = _parse_yaml(content)
@@ -71,7 +71,7 @@ def _documents(path: Path) -> Iterator[Any]:
             case {"kind": "List", "items": list(items)}:
                 yield from items
             case {"kind": "List"}:
-                raise ConfigError("a List needs a list of items")
+                raise ClientConfigError("a List needs a list of items")
             case _:
                 yield document
 
@@ -91,17 +91,17 @@ def _parse_yaml(content: bytes) -> list[Any]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         quotes_a_value = isinstance(error, ComposerError | ConstructorError)
         cause = "put quotes round a value that starts with *, &, ! or {{" if quotes_a_value else error.problem
-        raise ConfigError(f"line {line}: not valid YAML: {cause}") from None
+        raise ClientConfigError(f"line {line}: not valid YAML: {cause}") from None
     except yaml.YAMLError:
-        raise ConfigError("the text is not UTF-8; save the file as UTF-8") from None
+        raise ClientConfigError("the text is not UTF-8; save the file as UTF-8") from None
     except RecursionError:
-        raise ConfigError("the file is nested too deeply") from None
+        raise ClientConfigError("the file is nested too deeply") from None
 
 
 def _placed(manifest: dict[str, Any], namespace: str, folder: Path) -> dict[str, Any]:
     metadata, spec = manifest.get("metadata"), manifest.get("spec")
     if not (manifest.get("apiVersion") and manifest.get("kind") and isinstance(metadata, dict)):
-        raise ConfigError("a manifest needs apiVersion, kind and metadata")
+        raise ClientConfigError("a manifest needs apiVersion, kind and metadata")
     _require_json(manifest)
     metadata["namespace"] = metadata.get("namespace") or namespace
     is_process = manifest["kind"] == KIND and isinstance(spec, dict) and "image" not in spec
@@ -115,14 +115,14 @@ def _require_json(manifest: dict[str, Any]) -> None:
         sizes = accumulate(map(len, json.JSONEncoder().iterencode(manifest)))
         too_large = any(size > _MAX_MANIFEST_BYTES for size in sizes)
     except (TypeError, ValueError, RecursionError):
-        raise ConfigError("a manifest has a key twice, or a value that JSON cannot hold") from None
+        raise ClientConfigError("a manifest has a key twice, or a value that JSON cannot hold") from None
     if too_large:
-        raise ConfigError("a manifest is larger than the 3 MiB that the API server takes")
+        raise ClientConfigError("a manifest is larger than the 3 MiB that the API server takes")
 
 
 def _add_config(declared: Declared, document: Any) -> None:
     if not isinstance(document, dict | list):
-        raise ConfigError("this is neither a Kubernetes manifest nor an MCP client's config")
+        raise ClientConfigError("this is neither a Kubernetes manifest nor an MCP client's config")
     config = read_config(document, os.environ)
     declared.servers += config.servers
     declared.notes += [f"{name} is left out: {cause}" for name, cause in config.errors.items()]

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from mcpfleet.api.info import Json
-from mcpfleet.configs.reader import Config, ConfigError, read_config
-from mcpfleet.configs.server import Server
+from mcpfleet.configs.reader import ClientConfigError, Config, read_config
+from mcpfleet.configs.server import ImportedServer
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk._client.resources import with_pins_of
@@ -35,7 +35,7 @@ async def add(
     }
     turn = asyncio.Semaphore(_SAVES_AT_ONCE)
 
-    async def save(server: Server) -> None:
+    async def save(server: ImportedServer) -> None:
         try:
             async with turn:
                 await _save(shared.client, agent, server)
@@ -73,11 +73,13 @@ async def update(client: FleetClient, agent: str, name: str, entry: Mapping[str,
 def _read(source: Any) -> Config:
     try:
         return read_config(source, os.environ)
-    except ConfigError as error:
+    except ClientConfigError as error:
         raise errors.InvalidError(f"The config cannot be used: {error}") from None
 
 
-async def _save(client: FleetClient, agent: str, server: Server, generation: int | None = None) -> None:
+async def _save(
+    client: FleetClient, agent: str, server: ImportedServer, generation: int | None = None
+) -> None:
     if server.missing:
         unset = ", ".join(server.credentials[name].origin for name in server.missing)
         raise errors.InvalidError(f"there is no value for {unset}. Set it in this program's environment.")
