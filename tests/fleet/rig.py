@@ -114,7 +114,7 @@ class Caller:
         self.owner = owner or object()
         self.notifications = []
 
-    def notice(self, method, params):
+    def on_notification(self, method, params):
         self.notifications.append((method, decoded(params)))
 
 

@@ -228,7 +228,7 @@ async def test_connections_are_limited_by_address_and_must_show_a_token(monkeypa
         writer.write(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
         return b"200 OK" in await reader.readuntil(b"\r\n\r\n")
 
-    server, port = http_server.Listener(admit), free_port()
+    server, port = http_server.HttpServer(admit), free_port()
     await server.open("127.0.0.1", port, None)
     first = await asyncio.open_connection("127.0.0.1", port)
     assert await is_served(first)
