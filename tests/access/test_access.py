@@ -15,6 +15,7 @@ from mcpfleet.gateway.ports import Refused
 from mcpfleet.kube import refreshing_cache
 from mcpfleet.kube.client import Kube
 from mcpfleet.observability.metrics import ACCESS_REVIEWS
+from tests.app.test_confined import charts_token
 from tests.controller.cable import Cable
 from tests.support.waiting import eventually_async
 
@@ -108,6 +109,26 @@ async def test_a_revocation_bites_once_the_ttl_has_passed(kube, namespace):
 
     namespace.grant(account, ["maps"])
     await eventually_async(lambda: allowed(access, token, namespace))
+
+
+async def test_the_charts_rights_let_it_check_that_a_denial_is_a_revocation(namespace):
+    answers, account = [], namespace.account()
+
+    class Recording(Kube):
+        async def text(self, path):
+            answers.append(await super().text(path))
+
+    async def revoked():
+        return await allowed(access, token, namespace) == set()
+
+    kubeconfig = namespace.kubeconfig(charts_token(namespace, namespace))
+    binding, token = namespace.grant(account), namespace.token(account)
+    async with Recording(str(kubeconfig)) as kube:
+        access = access_through(kube, ttl=0.1)
+        assert await allowed(access, token, namespace) is None
+        namespace.revoke(binding)
+        await eventually_async(revoked)
+    assert set(answers) == {"ok"}
 
 
 async def test_a_crowd_of_one_callers_requests_asks_once(access, namespace):

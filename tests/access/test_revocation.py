@@ -71,25 +71,49 @@ def test_a_loan_lasts_as_long_as_the_owners_grant(forgetful, spare_cluster, witn
     def refusal(name):
         status = borrower.wait(name, "initializing", "NotGranted")
         assert "tools" not in status or not status["tools"]
-        return condition(status, "Ready")["message"].replace(f"/{name} ", "/NAME ")
+        return condition(status, "Ready")["message"]
 
-    assert refusal("lent") == refusal("absent")
+    assert refusal("lent") == refusal("absent").replace("absent", "lent")
     assert f"system:serviceaccounts:{borrower}" in refusal("lent")
 
-    group = {"kind": "Group", "name": f"system:serviceaccounts:{borrower}"}
-    binding, token = owner.grant(group, ["lent"], read=False), borrower.caller()
+    command = refusal("lent").partition("running: ")[2]
+    subprocess.run(command, shell=True, check=True, env=spare_cluster.env)
+    binding, token = f"lend:lent:{borrower}", borrower.caller()
     status = borrower.wait("lent")
     assert status["tools"] == ["echo"]
     assert "hello" in call(forgetful, borrower, token, "lent_echo").text
     shown = json.dumps(status) + forgetful.rest(f"/agents/{borrower}/services", token).text
     assert not [word for word in ("the-owners-token", "X-Key", witness.url) if word in shown]
     refusal("kept")
+    for holder in (token, borrower.token(borrower.account())):  # A loan gives no right to call the owner.
+        assert call(forgetful, owner, holder, "lent_echo").status_code == 403
 
     owner.revoke(binding)
     refusal("lent")
     assert "hello" not in call(forgetful, borrower, token, "lent_echo").text
     assert witness.count("tools/call") == 1
     owner.wait("lent")
+
+
+def test_the_right_to_call_is_no_loan(forgetful, spare_cluster, witness):
+    owner, borrower = spare_cluster.namespace(), spare_cluster.namespace()
+    owner.apply("maps", witness.spec)
+    owner.grant({"kind": "Group", "name": f"system:serviceaccounts:{borrower}"})
+    borrower.apply("maps", {"serviceRef": {"namespace": owner.name, "name": "maps"}})
+    borrower.wait("maps", "initializing", "NotGranted")
+
+
+def test_a_view_within_a_namespace_needs_no_grant_and_opens_only_itself(forgetful, spare_namespace, witness):
+    namespace, witness.tools = spare_namespace, 2
+    namespace.apply("maps", witness.spec)
+    reference = {"namespace": namespace.name, "name": "maps"}
+    namespace.apply("view", {"serviceRef": reference, "tools": {"allow": ["echo"]}})
+    assert namespace.wait("view")["tools"] == ["echo"]
+    token = namespace.caller(["view"])
+    assert "hello" in call(forgetful, namespace, token, "view_echo").text
+    for name in ("maps_echo", "maps_echo_1", "view_echo_1"):
+        assert "hello" not in call(forgetful, namespace, token, name).text
+    assert witness.count("tools/call") == 1
 
 
 def test_calls_are_counted_under_no_name_that_a_caller_made_up(forgetful, spare_namespace, witness):

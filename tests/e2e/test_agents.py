@@ -79,7 +79,7 @@ def test_view_edit_and_admin_cover_services(research):
 def test_a_borrower_and_each_caller_get_a_process_of_their_own(research, support):
     research.add_pod("second")
     research.apply("browser", PLAIN | {"session": "PerCaller"})
-    research.namespace.grant({"kind": "Group", "name": "system:serviceaccounts:support"}, ["plain"])
+    research.namespace.lend("support", "plain")
     support.apply("lent", {"serviceRef": {"namespace": "research", "name": "plain"}})
     support.wait("lent")
     research.wait("browser")

@@ -10,9 +10,7 @@ from tests.support.waiting import eventually_async
 
 
 def borrow(owner, borrower, **spec):
-    binding = owner.grant(
-        {"kind": "Group", "name": f"system:serviceaccounts:{borrower}"}, ["desk"], read=False
-    )
+    binding = owner.lend(borrower, "desk")
     borrower.apply("loan", {"serviceRef": {"namespace": owner.name, "name": "desk"}} | spec)
     borrower.wait("loan")
     return binding

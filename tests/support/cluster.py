@@ -161,6 +161,17 @@ class Namespace:
         eventually(lambda: self.cluster.allows(subject, verb, self.name, **right), interval=0.005)
         return name
 
+    def lend(self, borrower, service):
+        """Lets another namespace borrow a service. Returns the binding's name."""
+        group = {"kind": "Group", "name": f"system:serviceaccounts:{borrower}"}
+        rule = {"apiGroups": [GROUP], "resources": [f"{PLURAL}/borrow"], "verbs": ["create"]}
+        name = f"lend-{secrets.token_hex(4)}"
+        self.put(RBAC, "Role", name, rules=[rule | {"resourceNames": [service]}])
+        self.put(RBAC, "RoleBinding", name, subjects=[group], roleRef={"kind": "Role", "name": name})
+        right = {"subresource": "borrow", "name": service}
+        eventually(lambda: self.cluster.allows(group, "create", self.name, **right), interval=0.005)
+        return name
+
     def revoke(self, binding):
         self.cluster.request("DELETE", f"{_collection(RBAC, 'RoleBinding', self.name)}/{binding}")
 

@@ -47,6 +47,8 @@ rules:
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # Which services a grant may name, as with roles.
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [list]}
+  # Whether the API server has read its roles. Until it has, a denial is not taken for a revocation.
+  - {nonResourceURLs: [/readyz/informer-sync], verbs: [get]}
 ---
 {{ include "mcpfleet.binding" $role }}
 

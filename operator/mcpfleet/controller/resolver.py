@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from mcpfleet.api.names import GROUP, PLURAL
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.auth.oauth.keyring import Keyring
 from mcpfleet.controller.inputs import Inputs, references
@@ -25,6 +26,18 @@ _UNCONFIRMED = Blocked(
     "The API server cannot confirm the owner's grant. It is asked again shortly.",
     accepted=True,
 )
+
+
+def _not_granted(namespace: str, name: str, borrower: str) -> Blocked:
+    """The message is the same whether or not the service, or its namespace, exists."""
+    role = f"lend:{name}:{borrower}"
+    return Blocked(
+        "NotGranted",
+        f"The owner of {namespace}/{name} can lend it by running: "
+        f"kubectl create role {role} -n {namespace} --verb create --resource {PLURAL}.{GROUP}/borrow "
+        f"--resource-name {name}; kubectl create rolebinding {role} -n {namespace} --role {role} "
+        f"--group system:serviceaccounts:{borrower}",
+    )
 
 
 def unresolved(key: Key, revision: Revision, spec: McpServiceSpec | Blocked, why: Blocked) -> Desired:
@@ -67,16 +80,11 @@ class Resolver:
         self._keyring.forget(key)
         self._runner.remove(key)
 
-    async def _borrow(self, desired: Desired, owner: Key) -> tuple[Desired, float]:
+    async def _borrow(self, desired: Desired, owner: Key) -> tuple[Desired, float | None]:
+        if owner[0] == desired.namespace:
+            return replace(desired, target=Borrowed(owner)), None
         lent, seconds = await self._lends(owner, desired.namespace)
-        if lent is None:
-            return replace(desired, target=_UNCONFIRMED), seconds
-        # The same words whether or not the service, or its namespace, exists.
-        refusal = Blocked(
-            "NotGranted",
-            f"The owner of {'/'.join(owner)} must grant create on mcpservices/call for it to the group "
-            f"system:serviceaccounts:{desired.namespace}.",
-        )
+        refusal = _UNCONFIRMED if lent is None else _not_granted(*owner, desired.namespace)
         return replace(desired, target=Borrowed(owner) if lent else refusal), seconds
 
     async def _with_inputs(self, desired: Desired) -> Desired:

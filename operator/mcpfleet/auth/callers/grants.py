@@ -3,7 +3,7 @@
 import asyncio
 import time
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mcpfleet.api.names import GROUP, PLURAL
 from mcpfleet.auth.callers.reviews import Reviews
@@ -19,6 +19,7 @@ _DENIAL_SECONDS = 2  # Short, so that a new grant works almost at once.
 _OVER_BUDGET_DENIAL_SECONDS = 60
 _ATTRIBUTES = {
     "call": {"verb": "create", "subresource": "call"},
+    "borrow": {"verb": "create", "subresource": "borrow"},
     "get": {"verb": "get"},
     "list": {"verb": "list"},
 }
@@ -29,7 +30,7 @@ Names = frozenset[str]
 class AccessRequest(NamedTuple):
     user: str
     groups: tuple[str, ...]
-    right: Right
+    right: Right | Literal["borrow"]
     namespace: str
 
 
@@ -82,7 +83,7 @@ class Grants:
         return (True, self._ttl) if status.get("allowed") else (False, denial)
 
     async def _require_ready(self) -> None:
-        """An API server that is starting denies everyone, since it has yet to read the roles."""
+        """Raises while the API server is starting, when it denies callers whose roles it has not read yet."""
         try:
             await promptly(self._kube.text("/readyz/informer-sync"))
         except KubeError as error:

@@ -48,8 +48,8 @@ class KubernetesAccess:
             raise _unavailable() from None
 
     async def lends(self, owner: tuple[str, str], borrower: str) -> tuple[bool | None, float]:
-        """The controller's `Lends`. An unconfirmed loan ends, or a borrower could keep it by flooding us."""
-        access_request = AccessRequest("", (f"system:serviceaccounts:{borrower}",), "call", owner[0])
+        """The controller's `Lends`. An unconfirmed loan ends, or a flood of reviews could prolong it."""
+        access_request = AccessRequest("", (f"system:serviceaccounts:{borrower}",), "borrow", owner[0])
         try:
             answer = await self._grants.decide(access_request, owner[1])
         except (KubeError, Refused):
