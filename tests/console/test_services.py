@@ -316,7 +316,7 @@ def test_sharing_limits_and_sessions(page, console, namespace, new_namespace, sa
     expect(call(page)).to_contain_text(re.compile(r"Try again in \d+ s"))
 
     borrower = new_namespace()
-    namespace.grant({"kind": "Group", "name": f"system:serviceaccounts:{borrower}"})
+    namespace.lend(borrower, "owned")
     page.goto(console.link(f"/new?kind=shared&agent={borrower}"))
     fill(page, {"Name": "lent", "Owner's namespace": namespace, "Owner's service": "owned"})
     press(page, "Add service")

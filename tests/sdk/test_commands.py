@@ -191,7 +191,7 @@ def test_a_service_whose_tools_were_emptied_by_server_side_apply(run, scripted, 
 
 def test_a_borrower_pins_what_it_is_lent(run, serve, namespace, new_namespace):
     script, borrower = serve("maps", "route", "zoom", session="Stateless"), new_namespace()
-    namespace.grant({"kind": "Group", "name": f"system:serviceaccounts:{borrower}"})
+    namespace.lend(borrower, "maps")
     borrower.apply("lent", {"serviceRef": {"namespace": namespace.name, "name": "maps"}})
     run("restart", "lent", "--wait", "-n", borrower)
     assert "trouble" not in run("test", "lent", "-n", borrower).stdout

@@ -30,7 +30,7 @@ const MAIN = {
     label: "Owner's namespace",
     kinds: ["shared"],
     required: true,
-    hint: "It must grant this agent the right to call.",
+    hint: "Its owner must lend the service. The status will show the command.",
   },
   "serviceRef.name": { label: "Owner's service", kinds: ["shared"], required: true },
 };
