@@ -60,9 +60,10 @@ rbac:
   renewLogins: true
   # The ClusterRole mcpfleet-discovery, where the SDK finds the gateway. One release per cluster can have it.
   discovery: true
-  # Who may reach the gateway through the API server, as the CLI does. The gateway still checks each token.
-  proxySubjects:
-    - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+  # Who may reach the gateway through the API server, as the CLI, SDK and console do from outside the cluster:
+  # [{kind: Group, name: developers}]. The gateway still checks each token. Cluster administrators need no entry.
+  # The group system:authenticated is left out, because on GKE it is every Google account.
+  proxySubjects: []
 
 monitoring:
   # Labels of an McpService that mcpfleet_service_info and its alerts carry: team becomes label_team.

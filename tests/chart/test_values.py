@@ -68,6 +68,21 @@ def test_monitoring_is_optional_and_takes_the_labels_that_select_it():
     assert endpoint["honorLabels"] and endpoint["port"] == service["spec"]["ports"][0]["name"]
 
 
+@pytest.mark.parametrize("listed", [None, ["developers"], ["system:authenticated", "developers"]])
+def test_nothing_is_bound_to_every_signed_in_user(listed):
+    values = (
+        {"rbac": {"proxySubjects": [{"kind": "Group", "name": name} for name in listed]}} if listed else {}
+    )
+    groups = {
+        binding["metadata"]["name"]: names
+        for binding in render(**values)
+        if (names := [each["name"] for each in binding.get("subjects", ()) if each["kind"] == "Group"])
+    }
+    if listed:
+        assert groups.pop("mcpfleet-proxy") == ["developers"]
+    assert groups == {"mcpfleet-discovery": ["system:serviceaccounts", *(["developers"] if listed else [])]}
+
+
 def test_there_are_no_hooks_and_each_rbac_rule_has_its_reason():
     for template in (CHART / "templates").iterdir():
         lines = template.read_text().splitlines()

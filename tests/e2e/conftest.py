@@ -35,8 +35,10 @@ def cluster(registry, tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("node"), NodePlane, crd=False) as cluster:
         programs = start_node(cluster, ROOT / "build/image.tar")
         restricted(cluster.namespace("mcpfleet"))
-        # The one value that is not a default lets the operator read entrypoints from our registry.
-        values = {"addressPolicy": {"allow": [f"images={NODE}/32"]}}
+        values = {
+            "addressPolicy": {"allow": [f"images={NODE}/32"]},  # The operator reads our registry.
+            "rbac": {"proxySubjects": [{"kind": "Group", "name": "system:serviceaccounts"}]},
+        }
         args = ["install", "mcpfleet", CHART, "-n", "mcpfleet", "--wait", "--timeout=4m"]
         installed = helm(*args, values=values, cluster=cluster, check=False)
         assert installed.returncode == 0, installed.stderr + overview(cluster)

@@ -43,7 +43,7 @@ def publish_address(cluster):
     }
     metadata = named | {"annotations": {"mcpfleet.dev/endpoint": ENDPOINT}}
     cluster.apply({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": metadata, "rules": [rule]})
-    everyone = {"kind": "Group", "name": "system:authenticated"}
+    everyone = {"kind": "Group", "name": "system:serviceaccounts"}
     binding = {"roleRef": named | {"kind": "ClusterRole"}, "subjects": [everyone]}
     cluster.apply({"apiVersion": RBAC, "kind": "ClusterRoleBinding", "metadata": named} | binding)
 

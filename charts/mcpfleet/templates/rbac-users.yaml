@@ -29,7 +29,13 @@ rules:
   # An admin can grant only the rights that they hold.
   - {apiGroups: [mcpfleet.dev], resources: [mcpservices/call], verbs: [create]}
 {{- end }}
-{{- with .Values.rbac.proxySubjects }}
+{{- /* `helm upgrade --reuse-values` carries system:authenticated over from the defaults of 0.1.0. */}}
+{{- $people := list }}
+{{- range .Values.rbac.proxySubjects }}
+{{- if ne .name "system:authenticated" }}
+{{- $people = append $people . }}
+{{- end }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -40,6 +46,7 @@ rules:
     resources: [services/proxy]
     resourceNames: ["{{ include "mcpfleet.scheme" $ }}:{{ $name }}:{{ $.Values.service.port }}"]
     verbs: [get, create, delete]
+{{- with $people }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -70,5 +77,8 @@ metadata:
     {{- include "mcpfleet.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mcpfleet-discovery}
 subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts"}
+  {{- range $people }}
+  - {{ toJson . }}
+  {{- end }}
 {{- end }}
