@@ -586,6 +586,7 @@ spec:
                       required:
                       - name
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     maxItems: 1000
                     type: array
                     description: The tools to serve, in place of asking the server.
@@ -783,6 +784,10 @@ spec:
               endpoint:
                 type: string
                 description: Where this agent's tools are served.
+              lease:
+                type: string
+                description: The writer's Lease, as namespace/name. This status is current only while that Lease
+                  is renewed.
               toolCount:
                 type: integer
                 description: How many tools are served.

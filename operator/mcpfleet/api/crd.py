@@ -40,6 +40,8 @@ def _structural(node: Schema, definitions: dict[str, Schema]) -> Schema:
         is_duration = node["type"] == "string" and not isinstance(default, str)
         shown = format_duration(float(default)) if is_duration else json.dumps(default).strip('"')
         node["description"] += f" Default: {shown}."
+    if node.get("additionalProperties") is True:
+        del node["additionalProperties"]
     for key in ("items", "additionalProperties"):
         if key in node:
             node[key] = _structural(node[key], definitions)

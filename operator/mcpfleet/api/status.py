@@ -89,6 +89,8 @@ class McpServiceStatus(Model):
     """agent:service."""
     endpoint: str | None = None
     """Where this agent's tools are served."""
+    lease: str | None = None
+    """The writer's Lease, as namespace/name. This status is current only while that Lease is renewed."""
     tool_count: int | None = None
     """How many tools are served."""
     tools: list[str] | None = Field(None, max_length=MAX_TOOLS_IN_STATUS)

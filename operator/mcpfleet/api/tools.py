@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from mcpfleet.api.base import FreeForm, Model, rule, rules
 
@@ -29,6 +29,9 @@ class ToolOverride(Model):
 
 
 class DeclaredTool(Model):
+    # The rest of an MCP tool definition, such as annotations and outputSchema, is served as it is written.
+    model_config = ConfigDict(extra="allow", json_schema_extra={"x-kubernetes-preserve-unknown-fields": True})
+
     name: ToolName
     """The server's own name for the tool."""
     description: str | None = None
