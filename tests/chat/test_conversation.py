@@ -1,13 +1,14 @@
 import asyncio
 import json
+import subprocess
+import sys
 import threading
 
 import pytest
 
 from mcpfleet import MCPStore
 from mcpfleet.apps.dev.child import free_port
-from mcpfleet.chat.conversation import Chat, Reasoning, Text, ToolCall
-from mcpfleet.sdk._chat.model import ChatError
+from mcpfleet.chat.conversation import Chat, ChatError, Reasoning, Text, ToolCall
 from mcpfleet.sdk._client.client import FleetClient
 from tests.chat.pieces import assert_paired, call, piece, results, say
 from tests.support.waiting import eventually_async
@@ -142,6 +143,23 @@ async def test_an_api_that_is_down_is_named(new_chat):
     url = f"http://127.0.0.1:{free_port()}/v1"
     with pytest.raises(ChatError, match=url):
         await new_chat(base_url=url).ask("go")
+
+
+async def test_a_local_server_gets_no_key(new_chat, model, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    model.script = [say("ok")]
+    assert await new_chat(api_key=None, base_url=f"{model.url}/chat/completions/").ask("go") == "ok"
+    assert (model.requests[0]["key"], model.requests[0]["path"]) == (None, "/v1/chat/completions")
+
+
+def test_without_the_extra_the_command_says_what_to_install(model):
+    program = "import sys; sys.modules['openai'] = None; from mcpfleet.apps.cli import main; main()"
+    args = ["chat", "-n", "agent", "--url", model.url, "--model", "m", "--base-url", model.url, "Hello"]
+    done = subprocess.run([sys.executable, "-c", program, *args], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (
+        1,
+        "Error: Chat needs the openai package: pip install 'mcpfleet[chat]'\n",
+    )
 
 
 async def test_rounds_and_history_are_bounded(new_chat, model):

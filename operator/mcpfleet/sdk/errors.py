@@ -5,7 +5,7 @@ from typing import Any
 
 
 class McpFleetError(Exception):
-    """The base of them all."""
+    """The base class of the SDK's errors."""
 
 
 class NotFoundError(McpFleetError, LookupError):
@@ -63,6 +63,10 @@ class RpcError(McpFleetError):
         super().__init__(message)
         self.code = code
         self.data = data
+
+
+class ChatError(McpFleetError):
+    """The model could not be asked, or gave no answer."""
 
 
 def not_found(what: str, name: str, known: Iterable[str]) -> NotFoundError:

@@ -5,6 +5,7 @@ from mcpfleet.api.names import State, TransportType
 from mcpfleet.sdk.context import Context
 from mcpfleet.sdk.errors import (
     AmbiguousError,
+    ChatError,
     ConflictError,
     ForbiddenError,
     InterruptedCallError,
@@ -23,6 +24,7 @@ ServiceConnectionState = State
 
 __all__ = [
     "AmbiguousError",
+    "ChatError",
     "CheckResult",
     "ConflictError",
     "Context",

@@ -9,10 +9,9 @@ from difflib import get_close_matches
 from typing import Any
 
 from mcpfleet.sdk._chat.history import Turn, trim
-from mcpfleet.sdk._chat.model import ChatError, ChatModel
 from mcpfleet.sdk._chat.reply import ChatMessage, ModelReply, RequestedCall
 from mcpfleet.sdk._client.client import FleetClient
-from mcpfleet.sdk.errors import McpFleetError
+from mcpfleet.sdk.errors import ChatError, McpFleetError
 from mcpfleet.sdk.results import ToolInfo, ToolResult, block_text
 
 MAX_ROUNDS = 10
@@ -71,6 +70,10 @@ class Chat:
         max_history: int = MAX_HISTORY,
         history: list[Turn] | None = None,
     ) -> None:
+        try:
+            from mcpfleet.sdk._chat.model import ChatModel
+        except ImportError as error:
+            raise ChatError("Chat needs the openai package: pip install 'mcpfleet[chat]'") from error
         self._client = client
         self._agent = agent
         self._model = ChatModel(model, base_url, api_key, extra_body or {})
@@ -119,7 +122,7 @@ class Chat:
         trim(self._turns, self._max_history)
         messages = [*self._system, *(message for turn in self._turns for message in turn.messages)]
         reply = ModelReply()
-        async with aclosing(self._model.stream({"messages": messages, **request})) as choices:
+        async with aclosing(self._model.stream(messages, **request)) as choices:
             async for choice in choices:
                 reply.add(choice)
                 if choice.delta and (reasoning := choice.delta.reasoning_content or choice.delta.reasoning):

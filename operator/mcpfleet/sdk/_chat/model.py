@@ -1,27 +1,18 @@
-"""The chat completions endpoint of an OpenAI-compatible API."""
+"""The chat completions endpoint of an OpenAI-compatible API. It needs the `chat` extra."""
 
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any
 
-import aiohttp
-from pydantic import BaseModel, ValidationError
+import httpx2
+import openai
 
-from mcpfleet.protocol.event_stream import EventStream
 from mcpfleet.sdk._chat.reply import Choice
-from mcpfleet.sdk.errors import McpFleetError
+from mcpfleet.sdk.errors import ChatError
 
-OPENAI_URL = "https://api.openai.com/v1"
-TIMEOUT = aiohttp.ClientTimeout(connect=30, sock_read=600)
-
-
-class ChatError(McpFleetError):
-    """The model could not be asked, or gave no answer."""
-
-
-class _Chunk(BaseModel):
-    choices: list[Choice] | None = None
-    error: Any = None
+# The package does not tell a stream that ended with [DONE] from one that was cut short. It stops at
+# [DONE], so it yields this event, which we append, only in the second case.
+_CUT_SHORT = b'\n\ndata: {"cut_short": true}\n\n'
 
 
 def _setting(given: str | None, *variables: str) -> str:
@@ -34,68 +25,66 @@ class ChatModel:
     ) -> None:
         self.name = _setting(name, "MCPFLEET_MODEL", "OPENAI_MODEL")
         self._key = _setting(api_key, "MCPFLEET_API_KEY", "OPENAI_API_KEY")
-        self._extra_body = dict(extra_body)
-        base_url = _setting(base_url, "MCPFLEET_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE")
+        self._extra_body = extra_body
+        url = _setting(base_url, "MCPFLEET_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE")
         if not self.name:
             raise ChatError("No model is named: pass --model (model=) or set OPENAI_MODEL.")
-        if not (base_url or self._key):
+        if not (url or self._key):
             raise ChatError(
                 "No API is named: set OPENAI_BASE_URL (--base-url), or OPENAI_API_KEY for OpenAI."
             )
-        if base_url and not base_url.lower().startswith(("http://", "https://")):
+        if url and not url.lower().startswith(("http://", "https://")):
             raise ChatError("The base URL must start with http:// or https://.")
-        self._url = (base_url or OPENAI_URL).rstrip("/").removesuffix(
-            "/chat/completions"
-        ) + "/chat/completions"
+        self._url = url.rstrip("/").removesuffix("/chat/completions") or "https://api.openai.com/v1"
 
-    async def stream(self, request: Mapping[str, Any]) -> AsyncGenerator[Choice, None]:
-        body = {"model": self.name, "stream": True, **self._extra_body, **request}
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+    async def stream(self, messages: list[Any], **fields: Any) -> AsyncGenerator[Choice, None]:
         try:
             async with (
-                aiohttp.ClientSession(timeout=TIMEOUT, trust_env=True) as session,
-                session.post(self._url, json=body, headers=headers) as response,
+                openai.AsyncOpenAI(base_url=self._url, api_key=self._key or "-", max_retries=0) as client,
+                client.chat.completions.with_streaming_response.create(
+                    model=self.name,
+                    messages=messages,
+                    stream=True,
+                    extra_body={**self._extra_body, **fields},
+                    extra_headers=None if self._key else {"Authorization": openai.omit},
+                ) as response,
             ):
-                if response.status != 200:
-                    text = await response.content.read(4096)
-                    raise self._error(f"answered HTTP {response.status}", text)
-                finished = response.content_type == "application/json"
-                async for data in _payloads(response):
-                    if data.strip() == b"[DONE]":
-                        return
-                    for choice in self._choices(data)[:1]:
-                        finished = finished or bool(choice.finish_reason)
+                if response.headers.get("Content-Type", "").startswith("application/json"):
+                    for choice in self._choices(await response.json()):  # The server does not stream.
                         yield choice
-                if not finished:
-                    raise self._error("ended its reply before it was complete")
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise self._error("failed", (str(error) or type(error).__name__).encode()) from None
+                    return
+                body = httpx2.Response(200, content=_marked(response), request=response.http_request)
+                finished = False
+                async with openai.AsyncStream[Any](cast_to=object, response=body, client=client) as chunks:
+                    async for chunk in chunks:
+                        if chunk == {"cut_short": True} and not finished:
+                            raise self._error("ended its reply before it was complete.")
+                        for choice in self._choices(chunk):
+                            finished = finished or bool(choice.finish_reason)
+                            yield choice
+        except openai.APIStatusError as error:
+            raise self._error(f"answered HTTP {error.status_code}: {error.body}") from None
+        except (openai.OpenAIError, httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise self._error(
+                f"failed: {error} {getattr(error, 'body', '') or error.__cause__ or ''}"
+            ) from None
+        except (ValueError, AttributeError, TypeError) as error:
+            raise self._error(f"sent something that is not a chat completion: {error}") from None
 
-    def _choices(self, data: bytes) -> list[Choice]:
-        try:
-            chunk = _Chunk.model_validate_json(data)
-        except ValidationError:
-            raise self._error("sent something that is not a chat completion", data) from None
-        if chunk.error:
-            raise self._error("reported an error", data)
-        return chunk.choices or []
+    def _choices(self, chunk: Any) -> list[Choice]:
+        if chunk.get("error"):
+            raise self._error(f"reported an error: {chunk['error']}")
+        return [Choice.model_validate(choice) for choice in (chunk.get("choices") or [])[:1]]
 
-    def _error(self, what: str, detail: bytes = b"") -> ChatError:
-        text = f"The model at {self._url} {what}" + (
-            f": {detail.decode(errors='replace')}" if detail else "."
-        )
+    def _error(self, what: str) -> ChatError:
+        text = f"The model at {self._url} {what}"
         # Local servers take a dummy key such as "x", which is no secret.
         return ChatError(
             (text.replace(self._key, "[redacted]") if len(self._key) > 7 else text)[:1000].strip()
         )
 
 
-async def _payloads(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    if response.content_type == "application/json":  # It was asked not to stream, or cannot.
-        yield await response.read()
-        return
-    events = EventStream()
-    async for chunk in response.content.iter_any():
-        for _, data in events.feed(chunk):
-            if data:
-                yield data
+async def _marked(response: openai.AsyncAPIResponse[Any]) -> AsyncIterator[bytes]:
+    async for data in response.iter_bytes():
+        yield data
+    yield _CUT_SHORT
