@@ -1,7 +1,11 @@
 """Finding the cluster and the gateway, and getting a token."""
 
+import asyncio
+import os
 import re
 import shlex
+import subprocess
+import sys
 import time
 
 import jwt
@@ -10,7 +14,8 @@ from platformdirs import user_state_path
 
 import mcpfleet
 from mcpfleet import MCPStore
-from mcpfleet.sdk._client import tokens
+from mcpfleet.sdk._client.client import FleetClient
+from mcpfleet.sdk._client.tokens import GatewayTokens
 from tests.support.cluster import RBAC
 from tests.support.waiting import eventually
 
@@ -142,22 +147,34 @@ def test_a_token_file_is_read_again_when_it_is_refused(operator, namespace, serv
     assert not agent.call_tool("route").is_error
 
 
-async def test_a_minted_token_is_renewed_before_it_expires(namespace, monkeypatch):
-    from mcpfleet.sdk._client.client import FleetClient
-
+async def test_a_minted_token_is_renewed_before_it_expires(namespace):
+    now = time.time()
     async with FleetClient(str(namespace.kubeconfig())) as client:
-        first = await client.tokens.get(namespace.name)
-        assert await client.tokens.get(namespace.name) == first
-        expiry = jwt.decode(first, options={"verify_signature": False})["exp"]
-        monkeypatch.setattr(time, "time", lambda: expiry - 60)
-        assert await client.tokens.get(namespace.name) != first
+        tokens = GatewayTokens(client.cluster, clock=lambda: now)
+        first, again = await asyncio.gather(tokens.get(namespace.name), tokens.get(namespace.name))
+        assert await tokens.get(namespace.name) == first == again
+        now = jwt.decode(first, options={"verify_signature": False})["exp"] - 60
+        assert await tokens.get(namespace.name) != first
 
 
-def test_a_kubeconfig_outranks_the_pods_token(open_store, namespace, serve, tmp_path, monkeypatch):
+async def test_a_kubeconfig_outranks_the_pods_token(operator, namespace, serve, open_store, tmp_path):
     serve("maps", "route")
     (tmp_path / "token").write_text("for-another-cluster")
-    monkeypatch.setattr(tokens, "PROJECTED_TOKEN", tmp_path / "token")
-    assert open_store(kubeconfig=namespace.kubeconfig()).for_agent(namespace.name).list_tools()
+    async with FleetClient(str(namespace.kubeconfig())) as client:
+        token = await GatewayTokens(client.cluster, projected=tmp_path / "token").get(namespace.name)
+    assert open_store(url=operator.url, token=token).for_agent(namespace.name).list_tools()
+
+
+def test_a_command_with_a_url_and_a_token_imports_nothing_heavy(operator, namespace, serve):
+    serve("maps", "route")
+    env = os.environ | {"KUBECONFIG": str(namespace.kubeconfig()), "MCPFLEET_TOKEN": namespace.caller()}
+    args = ["call", "maps_route", "-n", namespace.name, "--url", operator.url]
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "mcpfleet", *args], env=env, capture_output=True, text=True
+    )
+    imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+    assert done.stdout == "{}\n"
+    assert imported & {"aiohttp", "kubernetes", "openai", "mcp", "fastmcp", "pydantic"} == {"aiohttp"}
 
 
 def test_with_no_kubeconfig_a_running_dev_is_used(namespace, serve, open_store, refusing):

@@ -1,13 +1,12 @@
-"""Where the API server is and who we are to it.
+"""The API server's address and our credentials, from a kubeconfig or a Pod's ServiceAccount.
 
-The `kubernetes` library handles Pods' accounts and credential plugins. It takes half a second to import,
-longer than a whole CLI command, so a kubeconfig that holds its own credentials is read without it.
+The `kubernetes` package loads both. It is slow to import, so that waits until there is something to load.
 """
 
 import os
 import ssl
+import threading
 import time
-from base64 import b64decode
 from dataclasses import dataclass, field
 from functools import lru_cache
 from ipaddress import ip_address
@@ -15,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.request import getproxies
 
 import yaml
 
@@ -24,6 +23,7 @@ from mcpfleet.kube.errors import ConfigError, NoConfig
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REREAD_SECONDS = 60
 _YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # The pure parser takes 3 ms a kilobyte.
+_LOADING = threading.Lock()  # The package shares its temporary key files between threads.
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,14 @@ def is_loopback(url: str) -> bool:
 
 
 def load_login(kubeconfig: str | None = None, context: str | None = None) -> Login:
-    """Looks where kubectl looks. Blocks, since it may run a credential plugin."""
+    """Reads the files that kubectl would read. It blocks, since it may run a credential plugin."""
     paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     named = (Path(path).expanduser() for path in paths.split(os.pathsep))
     try:
         files = {path: yaml.load(path.read_bytes(), _YAML) or {} for path in named if path.is_file()}
         if any(config.get("contexts") for config in files.values()):
-            return _from_files(files, context)
+            with _LOADING, TemporaryDirectory() as folder:
+                return _from_files(files, context, folder)
         if kubeconfig or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise NoConfig(f"There is no kubeconfig at {paths}. Set KUBECONFIG to your cluster's.")
         return _from_pod()
@@ -85,93 +86,89 @@ def _from_pod() -> Login:
         server=settings.host,
         namespace=_POD_NAMESPACE.read_text().strip(),
         context=None,
-        tls=_tls(Path(str(settings.ssl_ca_cert)).read_bytes(), None, None, True),
+        tls=_tls(_content(settings.ssl_ca_cert), None, None, True),
         authorization=settings.api_key["BearerToken"].strip(),
         stale_at=time.time() + _REREAD_SECONDS,
     )
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """A context, cluster or user, and the folder that its paths start from."""
+def _from_files(files: dict[Path, Any], name: str | None, key_folder: str) -> Login:
+    from kubernetes.client import Configuration
+    from kubernetes.config import ConfigException
+    from kubernetes.config.kube_config import ConfigNode, KubeConfigLoader
 
-    fields: dict[str, Any]
-    folder: Path = Path()
-
-    def content(self, name: str) -> bytes | None:
-        if data := self.fields.get(f"{name}-data"):
-            return b64decode(data)
-        return (self.folder / self.fields[name]).read_bytes() if self.fields.get(name) else None
-
-
-def _entry(files: dict[Path, Any], kind: str, name: str) -> _Entry:
-    for path, config in files.items():
-        for item in config.get(f"{kind}s") or []:
-            if item["name"] == name:
-                return _Entry(item.get(kind) or {}, path.parent)
-    raise ConfigError(f"The kubeconfig has no {kind} named {name!r}.")
-
-
-def _from_files(files: dict[Path, Any], name: str | None) -> Login:
     name = name or next(filter(None, (config.get("current-context") for config in files.values())), None)
     if not name:
         raise NoConfig("The kubeconfig has no current context. Choose one with --context.")
-    context = _entry(files, "context", name).fields
-    cluster = _entry(files, "cluster", context["cluster"])
-    user = _entry(files, "user", context["user"]) if context.get("user") else _Entry({})
-    if "as" in user.fields:
+
+    # As in kubectl, the first file with an entry wins. The package's own merger cannot read empty or
+    # UTF-16 files, and quotes credentials in its errors.
+    def entry(kind: str, wanted: str) -> Any:
+        for path, config in files.items():
+            for item in config.get(f"{kind}s") or []:
+                if item["name"] == wanted:
+                    return ConfigNode(f"the {kind} {wanted!r}", item, path)
+        raise ConfigError(f"The kubeconfig has no {kind} named {wanted!r}.")
+
+    chosen = entry("context", name)
+    context = chosen.value["context"]
+    cluster = entry("cluster", context["cluster"])
+    if not cluster.value["cluster"].get("server"):  # The package would use http://localhost.
+        raise ConfigError(f"The cluster of the context {name!r} has no server.")
+    users = [entry("user", context["user"])] if context.get("user") else []
+    user = users[0].value["user"] if users else {}
+    if "as" in user:
         raise ConfigError(f"The context {name!r} impersonates another user, which mcpfleet does not do.")
 
-    token = user.fields.get("token")
-    if user.fields.get("tokenFile"):
-        token = (user.folder / user.fields["tokenFile"]).read_text()
-    authorization, expiry = f"Bearer {token.strip()}" if token else None, 0.0
-    if not token and user.fields.keys() & {"exec", "auth-provider", "username"}:
-        authorization, user, expiry = _from_plugin(files, name)
+    def save_renewed_tokens() -> None:
+        users[0].path.write_text(yaml.safe_dump(files[users[0].path]))
 
-    server = cluster.fields["server"].rstrip("/")
+    settings = Configuration(proxy="")
+    config = {"contexts": [chosen], "clusters": [cluster], "users": users}
+    try:
+        loader = KubeConfigLoader(config, name, None, None, save_renewed_tokens, key_folder)
+        loader.load_and_set(settings)
+    except ConfigException as error:
+        raise ConfigError(f"Cannot log in to the context {name!r}: {error}") from error
+    authorization = settings.api_key.get("BearerToken", "").strip() or None
+    if user.keys() & {"exec", "auth-provider"} and not (authorization or settings.cert_file):
+        # The package logs a plugin's failure and goes on without credentials.
+        raise ConfigError(f"The credential plugin of the context {name!r} failed. Try it with kubectl.")
+    expiry = loader.expiry.timestamp() if hasattr(loader, "expiry") else 0
+    pems = map(_content, (settings.ssl_ca_cert, settings.cert_file, settings.key_file))
     return Login(
-        server=server,
+        server=settings.host,
         namespace=context.get("namespace") or "default",
         context=name,
-        tls=_tls(
-            cluster.content("certificate-authority"),
-            user.content("client-certificate"),
-            user.content("client-key"),
-            not cluster.fields.get("insecure-skip-tls-verify"),
-        ),
+        tls=_tls(*pems, settings.verify_ssl),
         authorization=authorization,
         stale_at=max(time.time() + _REREAD_SECONDS, expiry - _REREAD_SECONDS),
-        tls_server_name=cluster.fields.get("tls-server-name"),
-        proxy=cluster.fields.get("proxy-url") or _proxy_for(server),
+        tls_server_name=settings.tls_server_name,
+        proxy=_proxy_for(settings.host, settings.proxy),
     )
 
 
-def _from_plugin(files: dict[Path, Any], context: str) -> tuple[str | None, _Entry, float]:
-    from kubernetes.client import Configuration
-    from kubernetes.config import ConfigException
-    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+def _proxy_for(server: str, proxy: str | None) -> str | None:
+    from kubernetes.client.rest import should_bypass_proxies
 
-    settings = Configuration()
-    try:
-        merged = KubeConfigMerger(os.pathsep.join(str(path) for path, config in files.items() if config))
-        loader = KubeConfigLoader(merged.config, context, None, None, merged.save_changes)
-        loader.load_and_set(settings)
-    except ConfigException as error:
-        raise ConfigError(f"Cannot log in to the context {context!r}: {error}") from error
-    authorization = settings.api_key.get("BearerToken")
-    if not authorization and not settings.cert_file:  # The library logs a plugin's failure, and goes on.
-        raise ConfigError(f"The credential plugin of the context {context!r} failed. Try it with kubectl.")
-    user = _Entry({"client-certificate": settings.cert_file, "client-key": settings.key_file})
-    return authorization, user, loader.expiry.timestamp() if hasattr(loader, "expiry") else 0
+    scheme, variables = urlsplit(server).scheme, getproxies()
+    no_proxy = variables.get("no", "").replace("*.", ".")
+    source = "The kubeconfig's proxy-url" if proxy else f"{scheme.upper()}_PROXY"
+    if not (proxy or is_loopback(server) or should_bypass_proxies(server, no_proxy)):
+        proxy = variables.get(scheme)
+    if not proxy:
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if (kind := urlsplit(proxy).scheme) not in ("http", "https"):
+        raise ConfigError(f"{source} is a {kind}:// proxy. mcpfleet supports only http:// and https://.")
+    return proxy
 
 
-def _proxy_for(server: str) -> str | None:
-    url = urlsplit(server)
-    return None if is_loopback(server) or proxy_bypass(url.netloc) else getproxies().get(url.scheme)
+def _content(path: str | None) -> bytes | None:
+    return Path(path).read_bytes() if path else None
 
 
-@lru_cache(maxsize=8)  # The same context keeps the same pooled connections.
+@lru_cache(maxsize=8)  # aiohttp pools connections by SSL context.
 def _tls(ca: bytes | None, certificate: bytes | None, key: bytes | None, verify: bool) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=ca.decode("ascii", "ignore") if ca else None)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Older clusters' CAs lack what Python 3.13 asks for.

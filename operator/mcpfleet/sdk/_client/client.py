@@ -1,10 +1,11 @@
-"""Every action, written once. MCPStore, the CLI, the console and chat are all built on this."""
+"""The actions on services and tools, shared by MCPStore, the CLI, the console and chat."""
 
 import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Self
 
 import msgspec
@@ -52,7 +53,13 @@ class FleetClient:
         self.resources = Resources(self.cluster)
         self.manifests = Manifests(self.resources, self.gateway, self.tokens)
         self._tools = ToolClient(self.gateway)
-        self.namespace = self.cluster.kube.namespace if self.cluster.configured or not url else "default"
+        if not url:  # Nothing works without a cluster then, so a bad kubeconfig is reported at once.
+            self.namespace = self.cluster.kube.namespace
+
+    @cached_property
+    def namespace(self) -> str:
+        """The default agent."""
+        return self.cluster.kube.namespace if self.cluster.configured else "default"
 
     async def __aenter__(self) -> Self:
         return self

@@ -24,35 +24,40 @@ class Cluster:
     """The API server. There may be none, since a gateway's URL and a token are enough to call tools."""
 
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
-        self._kube: Kube | None = None
-        self._trouble = ""
         self._kubeconfig = kubeconfig
-        try:
-            self._kube = _connect(kubeconfig, context)
-        except ConfigError as error:
-            self._trouble = error.message
+        self._context = context
+        self._loaded: Kube | ConfigError | None = None
+
+    def _load(self) -> Kube | ConfigError:
+        """The kubeconfig is read on first use, so that those who bring a URL and a token do not pay."""
+        if self._loaded is None:
+            try:
+                self._loaded = _connect(self._kubeconfig, self._context)
+            except ConfigError as error:
+                self._loaded = error
+        return self._loaded
 
     @property
     def configured(self) -> bool:
-        return self._kube is not None
+        return isinstance(self._load(), Kube)
 
     @property
     def from_kubeconfig(self) -> bool:
-        return self._kube is not None and not self._kube.login.in_cluster
+        return self.configured and not self.kube.login.in_cluster
 
     @property
     def flags(self) -> list[str]:
         """The options that lead a command to this cluster, whatever its folder and environment."""
         files = (self._kubeconfig or os.environ.get("KUBECONFIG", "")).split(os.pathsep)
         paths = os.pathsep.join(str(Path(file).expanduser().absolute()) for file in files if file)
-        options = {"--kubeconfig": paths, "--context": self._kube and self._kube.login.context}
+        options = {"--kubeconfig": paths, "--context": self.kube.login.context if self.configured else None}
         return [word for flag, value in options.items() if value for word in (flag, value)]
 
     @property
     def kube(self) -> Kube:
-        if self._kube is None:
-            raise errors.UnavailableError(self._trouble)
-        return self._kube
+        if isinstance(loaded := self._load(), ConfigError):
+            raise errors.UnavailableError(loaded.message)
+        return loaded
 
     @contextmanager
     def api(self) -> Iterator[Kube]:
@@ -67,8 +72,8 @@ class Cluster:
             return await kube.request(method, path, json)
 
     async def close(self) -> None:
-        if self._kube:
-            await self._kube.close()
+        if isinstance(self._loaded, Kube):
+            await self._loaded.close()
 
 
 def _connect(kubeconfig: str | None, context: str | None) -> Kube:

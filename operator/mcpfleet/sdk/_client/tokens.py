@@ -1,32 +1,43 @@
-"""The token that the gateway wants: given, read from a file, or minted for the agent's namespace."""
+"""The bearer token for the gateway: given, read from a file, or minted for the agent's namespace."""
 
 import asyncio
 import time
-from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from mcpfleet.api.names import AUDIENCE, CALLER_ACCOUNT, GROUP, PLURAL
 from mcpfleet.kube.kinds import ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Kind, Object
+from mcpfleet.runtime.single_flight import SingleFlight
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.cluster import Cluster
+from mcpfleet.sdk.auth import PROJECTED_TOKEN, read_token
 
-PROJECTED_TOKEN = Path("/var/run/secrets/mcpfleet/token")
 _LIFETIME_SECONDS = 3600
-_REREAD_SECONDS = 60
+_REREAD_SECONDS = 60.0
 _LOCAL_REVIEW = Kind("authorization.k8s.io/v1", "LocalSubjectAccessReview", "localsubjectaccessreviews")
 
 
 class GatewayTokens:
-    def __init__(self, cluster: Cluster, token: str | None, token_file: str | None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        token: str | None = None,
+        token_file: str | None = None,
+        projected: Path = PROJECTED_TOKEN,
+        clock: Callable[[], float] = time.time,  # The monotonic clock stops while a laptop sleeps.
+    ) -> None:
         self._cluster = cluster
+        self._clock = clock
         self._given = token and token.strip()
+        self._file = Path(token_file) if token_file else None
         # A kubeconfig may name another cluster, whose gateway must not get this Pod's token.
-        projected = PROJECTED_TOKEN if not cluster.from_kubeconfig and PROJECTED_TOKEN.exists() else None
-        self._file = Path(token_file) if token_file else projected
+        if self.minted and projected.exists() and not cluster.from_kubeconfig:
+            self._file = projected
         self._held: dict[str, tuple[str, float]] = {}
-        self._renewing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._renewals: SingleFlight[str] = SingleFlight()
 
     @property
     def minted(self) -> bool:
@@ -36,17 +47,20 @@ class GatewayTokens:
     async def get(self, namespace: str) -> str:
         if self._given:
             return self._given
-        async with self._renewing[namespace]:
-            token, renew_at = self._held.get(namespace, ("", 0))
-            now = time.time()  # Not the monotonic clock, which stops while a laptop sleeps.
-            if now >= renew_at:
-                if self._file:
-                    token, renew_at = _read(self._file), now + _REREAD_SECONDS
-                else:
-                    token, expiry = await self.mint(namespace)
-                    renew_at = now + 0.8 * (expiry.timestamp() - now)
-                self._held[namespace] = token, renew_at
+        token, renew_at = self._held.get(namespace, ("", 0))
+        if self._clock() < renew_at:
             return token
+        return await self._renewals.run(namespace, partial(self._renew, namespace))
+
+    async def _renew(self, namespace: str) -> str:
+        now = self._clock()
+        if self._file:
+            token, lifetime = read_token(self._file), _REREAD_SECONDS
+        else:
+            token, expiry = await self.mint(namespace)
+            lifetime = 0.8 * (expiry.timestamp() - now)
+        self._held[namespace] = token, now + lifetime
+        return token
 
     def rejected(self, namespace: str, token: str) -> None:
         if self._held.get(namespace, ("", 0))[0] == token:
@@ -93,13 +107,6 @@ class GatewayTokens:
                 if (await kube.create(_LOCAL_REVIEW, namespace, review))["status"]["allowed"]:
                     return
                 await asyncio.sleep(0.05)
-
-
-def _read(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig").strip()
-    except (OSError, UnicodeError) as error:
-        raise errors.InvalidError(f"Cannot read the token file {file}: {error}") from None
 
 
 def _caller_objects(namespace: str) -> list[tuple[Kind, Object]]:
