@@ -19,6 +19,8 @@ from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.observability.metrics import EVENTS, STATUS_WRITES
 from tests.controller.fixtures import running
 from tests.controller.looking import events
+from tests.fleet.odd_server import OddServer
+from tests.fleet.rig import QUICK, checks_pass, desired, reaches
 from tests.support.waiting import eventually_async
 
 
@@ -27,26 +29,30 @@ def total(counter, outcome):
 
 
 @asynccontextmanager
-async def writing(namespace):
-    """Gives `say(reason)`, which changes the one service's status, and the writer."""
+async def writing(namespace, **policy):
+    """Gives `say(reason)`, which changes the one service's status, the writer and the fleet."""
     key = namespace.name, "one"
     body = namespace.apply("one", {"command": "true"})
     async with Kube(str(namespace.kubeconfig())) as kube:
-        fleet = Fleet(AddressPolicy())
+        fleet = Fleet(AddressPolicy(local=True))
         election = LeaderElector(kube, Installation(namespace.name, "test"), "own@url")
-        writer = status.StatusWriter(kube, fleet, election, Events(kube))
+        writer = status.StatusWriter(kube, fleet, election, Events(kube), status.WritePolicy(**policy))
         writer.observe(key, body)
         fleet.on_change(lambda _: writer.consider(key))
-        desired = Desired(*key, McpServiceSpec(), Blocked("", ""), body["metadata"]["uid"])
+        blocked = Desired(*key, McpServiceSpec(), Blocked("", ""), body["metadata"]["uid"])
         async with running(election, writer):
             await eventually_async(lambda: election.leading)
-            yield lambda reason: fleet.apply(replace(desired, target=Blocked(reason, "As told."))), writer
+            yield (
+                lambda reason: fleet.apply(replace(blocked, target=Blocked(reason, "As told."))),
+                writer,
+                fleet,
+            )
+        await fleet.close(grace=5)
 
 
-async def test_a_flapping_service_gets_a_burst_and_its_last_state_lands(spare_namespace, monkeypatch):
-    monkeypatch.setattr(status, "FLAPPING_SECONDS", 1.5)
+async def test_a_flapping_service_gets_a_burst_and_its_last_state_lands(spare_namespace):
     before, began = total(STATUS_WRITES, "ok"), asyncio.get_running_loop().time()
-    async with writing(spare_namespace) as (say, _):
+    async with writing(spare_namespace, damping_seconds=1.5) as (say, *_):
         for number in itertools.count():
             say(f"Flap{number}")
             await asyncio.sleep(0.01)
@@ -58,10 +64,27 @@ async def test_a_flapping_service_gets_a_burst_and_its_last_state_lands(spare_na
     assert total(STATUS_WRITES, "ok") - before <= 10 + seconds / 1.5
 
 
-async def test_a_heartbeat_rewrites_a_steady_status(spare_namespace, monkeypatch):
-    monkeypatch.setattr(status, "HEARTBEAT_SECONDS", (0.1, 0.2))
+async def test_a_failure_is_written_at_once_and_only_the_recovery_is_damped(spare_namespace):
+    def written(state):
+        return eventually_async(lambda: spare_namespace.status("one").get("state") == state)
+
+    server = await OddServer().start()
+    async with writing(spare_namespace, burst=1, damping_seconds=3600) as (_, _, fleet):
+        wanted = desired(server.spec | QUICK, "one", spare_namespace.name)
+        fleet.apply(wanted)
+        await written("healthy")  # That was the whole burst.
+        await server.stop()
+        await written("unreachable")
+        await server.start()
+        service = await reaches(fleet.get(wanted.key))
+        await checks_pass(service)
+        assert spare_namespace.status("one")["state"] == "unreachable"
+    await server.stop()
+
+
+async def test_a_heartbeat_rewrites_a_steady_status(spare_namespace):
     before = total(STATUS_WRITES, "ok")
-    async with writing(spare_namespace) as (say, _):
+    async with writing(spare_namespace, heartbeat_seconds=(0.1, 0.2)) as (say, *_):
         say("Steady")
         await eventually_async(lambda: total(STATUS_WRITES, "ok") - before >= 3)
     assert spare_namespace.status("one")["reason"] == "Steady"
@@ -69,7 +92,7 @@ async def test_a_heartbeat_rewrites_a_steady_status(spare_namespace, monkeypatch
 
 async def test_another_replicas_write_counts_as_the_heartbeat(spare_namespace):
     key = spare_namespace.name, "one"
-    async with writing(spare_namespace) as (_, writer):
+    async with writing(spare_namespace) as (_, writer, _):
         writer._records[key].heartbeat_at = 0  # As on a standby that has run for hours.
         written = spare_namespace.cluster.request(
             "PATCH",

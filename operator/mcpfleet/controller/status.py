@@ -1,11 +1,11 @@
-"""Writes each service's status, as seldom as the truth allows."""
+"""Writes each service's status when it changes. Failures are written at once, and recoveries are damped."""
 
 import asyncio
 import logging
 import random
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NoReturn
 
 from mcpfleet.controller.events import Events
@@ -24,16 +24,22 @@ from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
 log = logging.getLogger(__name__)
 
-HEARTBEAT_SECONDS = (300, 720)
-FLAPPING_SECONDS = 30
-"""Between the writes of a service that has used up its burst."""
 SETTLE_SECONDS = 2
 """How long a new spec may take to connect before its status says that it is still trying."""
 _WRITES_AT_ONCE = 8
 
 
-def _next_heartbeat() -> float:
-    return time.monotonic() + random.uniform(*HEARTBEAT_SECONDS)
+@dataclass(frozen=True)
+class WritePolicy:
+    """How often one service's status is written."""
+
+    burst: int = 10
+    damping_seconds: float = 30
+    """The time between writes once the burst is used up. A change for the worse does not wait for it."""
+    heartbeat_seconds: tuple[float, float] = (300, 720)
+
+    def next_heartbeat(self) -> float:
+        return time.monotonic() + random.uniform(*self.heartbeat_seconds)
 
 
 @dataclass(slots=True)
@@ -41,7 +47,7 @@ class _Record:
     uid: str
     version: int
     stored: Summary
-    heartbeat_at: float = field(default_factory=_next_heartbeat)
+    heartbeat_at: float
     request: object = None
     """What the user last asked for: the generation and our annotations."""
     requested_at: float = 0
@@ -54,7 +60,15 @@ class _Record:
 class StatusWriter:
     """Every replica tracks what is stored, so that a new leader writes only what differs."""
 
-    def __init__(self, kube: Kube, fleet: Fleet, election: LeaderElector, events: Events) -> None:
+    def __init__(
+        self,
+        kube: Kube,
+        fleet: Fleet,
+        election: LeaderElector,
+        events: Events,
+        policy: WritePolicy | None = None,
+    ) -> None:
+        self._policy = policy = policy or WritePolicy()
         self._kube = kube
         self._fleet = fleet
         self._election = election
@@ -63,7 +77,7 @@ class StatusWriter:
         self._awaited = FairQueue()  # Answers to a new spec, which someone may be waiting for.
         self._routine = FairQueue()
         self._queued = asyncio.Event()
-        self._per_service = KeyedRateLimiter(per_second=1 / FLAPPING_SECONDS, burst=10)
+        self._per_service = KeyedRateLimiter(per_second=1 / policy.damping_seconds, burst=policy.burst)
         self._overall = KeyedRateLimiter(per_second=50, burst=100)
         self._complaints = KeyedRateLimiter(per_second=1 / 30, burst=1)
 
@@ -71,10 +85,13 @@ class StatusWriter:
         uid, version = body["metadata"]["uid"], int(body["metadata"]["resourceVersion"])
         record = self._records.get(key)
         if record is None:
-            self._records[key] = _Record(uid, version, Summary.of(body.get("status", {})))
+            self._records[key] = _Record(
+                uid, version, Summary.of(body.get("status", {})), self._policy.next_heartbeat()
+            )
         elif version > record.version:  # Else it is the echo of a write of ours, or older.
             record.version, record.stored = version, Summary.of(body.get("status", {}))
-            record.heartbeat_at = _next_heartbeat()  # Else a standby would take over with all overdue.
+            # Without this, a standby would take over with every heartbeat overdue.
+            record.heartbeat_at = self._policy.next_heartbeat()
             self.consider(key)
 
     def forget(self, key: Key) -> None:
@@ -146,14 +163,24 @@ class StatusWriter:
         if not service.settled and record.stored.answers(service.desired):
             return None
         status = service.status().model_dump(mode="json", exclude_none=True)
-        changed = Summary.of(status).differs(record.stored, isinstance(service.desired.target, Blocked))
-        wait = self._per_service.delay(key) if changed else record.heartbeat_at - time.monotonic()
+        wait = self._delay(key, record, Summary.of(status), isinstance(service.desired.target, Blocked))
         if wait > 0:
             self._later(key, record, wait)
             return None
         new_spec = record.stored.generation != service.desired.generation
         record.answer_owed = not service.settled and (new_spec or record.answer_owed)
         return record.stored.with_transition_times(status)
+
+    def _delay(self, key: Key, record: _Record, now: Summary, by_message: bool) -> float:
+        """Seconds until this status may be written.
+
+        A status can only get worse a few times in a row, so damping all other changes bounds the writes.
+        """
+        if now.severity > record.stored.severity:
+            return 0
+        if now.differs(record.stored, by_message):
+            return self._per_service.delay(key)
+        return record.heartbeat_at - time.monotonic()
 
     def _later(self, key: Key, record: _Record, seconds: float) -> None:
         if record.timer:
@@ -179,8 +206,8 @@ class StatusWriter:
         finally:
             record.writing = False
         STATUS_WRITES.labels("ok").inc()
-        self._per_service.take(key)
-        record.heartbeat_at = _next_heartbeat()
+        self._per_service.admit(key)  # A write beyond the limit does not delay the recovery further.
+        record.heartbeat_at = self._policy.next_heartbeat()
         version = int(written["metadata"]["resourceVersion"])
         if version >= record.version or record.stored is before:
             record.version, record.stored = version, Summary.of(status)

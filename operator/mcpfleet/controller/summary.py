@@ -1,19 +1,22 @@
-"""What in a status is worth a write, kept small since it is held for every service."""
+"""The parts of a status whose change is worth a write. One is kept for each service, so it is small."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 
+from mcpfleet.api.names import State
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.kube.kinds import Object
 
 DRIFT = "ToolsDrifted"
-_RIDING_ALONG = ("stateMetadata", "conditions")
+_NOT_HASHED = ("stateMetadata", "conditions")
+_SEVERITY: dict[str | None, int] = {State.HEALTHY: 0, State.WARNING: 1, State.UNREACHABLE: 3}
+_NOT_READY = 2
 
 
-class Held(NamedTuple):
-    """A condition."""
+class StoredCondition(NamedTuple):
+    """A condition as it is stored."""
 
     status: str
     reason: str
@@ -26,17 +29,19 @@ class Summary:
     generation: int
     state: str | None
     restarted_at: str | None
-    conditions: dict[str, Held]
+    conditions: dict[str, StoredCondition]
     facts: int
     """A hash of all the rest, but for counters and times."""
 
     @classmethod
     def of(cls, status: Object) -> "Summary":
         conditions = {
-            it["type"]: Held(it["status"], it["reason"], it.get("message", ""), it["lastTransitionTime"])
+            it["type"]: StoredCondition(
+                it["status"], it["reason"], it.get("message", ""), it["lastTransitionTime"]
+            )
             for it in status.get("conditions", ())
         }
-        facts = {name: value for name, value in status.items() if name not in _RIDING_ALONG}
+        facts = {name: value for name, value in status.items() if name not in _NOT_HASHED}
         return cls(
             status.get("observedGeneration", -1),
             status.get("state"),
@@ -45,8 +50,14 @@ class Summary:
             hash(msgspec.json.encode(facts, order="sorted")),
         )
 
+    @property
+    def severity(self) -> tuple[int, bool]:
+        """Orders statuses from good to bad: by state, and then by whether tools have drifted."""
+        drift = self.conditions.get(DRIFT)
+        return _SEVERITY.get(self.state, _NOT_READY), drift is not None and drift.status == "True"
+
     def answers(self, desired: Desired) -> bool:
-        """It was written for what the user asks for now."""
+        """Whether the status was written for what the user asks for now."""
         asked = desired.generation, desired.restarted_at, desired.suspended
         return asked == (self.generation, self.restarted_at, self.state == "disconnected")
 
