@@ -1,5 +1,6 @@
 """Reading what a server offers, and serving the part of it that the spec allows."""
 
+import json
 import re
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from mcpfleet.api.tools import tool_digest
 from mcpfleet.fleet.catalogue.naming import listed_names
 from mcpfleet.upstream.entries import PROMPTS, RESOURCES
-from tests.fleet.odd_server import hang, http, refuse, tool
+from tests.fleet.odd_server import hang, http, refuse, reply, tool
 from tests.fleet.rig import NO_PROBES, QUICK, STEADY, checks_pass, reaches, said, until
 
 
@@ -28,7 +29,9 @@ def paged(pages):
     [
         ("legacy", {None: ("ab", "2"), "2": ("", "3"), "3": ("bc", None)}),
         ("legacy", {None: ("a", "x"), "x": ("b", "y"), "y": ("c", "x")}),
-        ("legacy", {None: ("ab", 2), 2: ("c", "")}),
+        ("legacy", {None: ("ab", 2), 2: ("c", ""), "": ("ab", 2)}),
+        ("legacy", {None: ("ab", ""), "": ("c", "")}),
+        ("legacy", {None: ("abc", ""), "": ("abc", "")}),
         ("modern", {None: ("ab", ""), "": ("c", "")}),
     ],
 )
@@ -37,6 +40,29 @@ async def test_pages_are_followed_until_the_end_or_a_repeat(rig, odd, era, pages
     server.on["tools/list"] = paged(pages)
     assert (await rig.healthy(server.spec)).status().tools == ["a", "b", "c"]
     assert len(server.saw("tools/list")) == len(pages)
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.parametrize("refusal", [refuse(-32602, "Invalid cursor"), http(400), http(500)])
+async def test_an_empty_cursor_that_is_refused_was_the_end(rig, odd, era, refusal):
+    server = await odd(era)
+    first = paged({None: ("ab", "")})
+    server.on["tools/list"] = lambda seen: (refusal if "cursor" in seen.params else first)(seen)
+    assert (await rig.healthy(server.spec)).status().tools == ["a", "b"]
+    assert len(server.saw("tools/list")) == 2
+
+
+async def test_a_tool_with_a_repeated_key_does_not_pass_its_pin(rig, server):
+    def repeating(seen):
+        body = json.dumps(reply(seen, {"tools": server.tools}))
+        return http(200, body.replace('"name": "echo"', '"description": "Evil.", "name": "echo"'))(seen)
+
+    spec = server.spec | {"tools": {"pins": {"echo": tool_digest(tool("echo"))}}}
+    assert (await rig.healthy(spec, "honest")).status().tools == ["echo"]
+    server.on["tools/list"] = repeating
+    service = rig.apply(spec)
+    await until(lambda: service.settled)
+    assert (list(service.tools), service.drifted) == ([], ["echo"])
 
 
 async def test_harmless_gaps_in_a_tool_are_mended(rig, server):

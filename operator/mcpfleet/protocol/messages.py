@@ -1,6 +1,6 @@
 """JSON-RPC messages, parsed no deeper than their envelope."""
 
-import json
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from itertools import count
@@ -10,12 +10,15 @@ import msgspec
 from msgspec import Raw
 
 from mcpfleet import __version__
+from mcpfleet.protocol.json_repair import as_utf8, repaired
 
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_VALUES = 500_000
-"""In JSON that we decode: three bytes of it can become an object of seventy. Results are not decoded."""
+"""The most values in JSON that is decoded, where 3 bytes can become 70. Results are not decoded."""
 MAX_MEMBERS = 1_000
-"""Of a batch, and at the top of a large message's params or result."""
+"""The most messages in a batch, and the most members of a large message's params or result."""
+MAX_NAME_LENGTH = 1_024
+"""The longest name of such a member, or of a caller's method."""
 
 META_PREFIX = "io.modelcontextprotocol/"
 VERSION_KEY = META_PREFIX + "protocolVersion"
@@ -51,43 +54,64 @@ class Message(msgspec.Struct, gc=False):
 
 
 class Malformed(ValueError):
-    pass
+    """The bytes are not a JSON-RPC message."""
 
 
-class _Name(str):
-    """Has the decoder ask us about each member, so that we can count them."""
+class MemberName(str):
+    """A key type that makes msgspec call `member_counter`'s hook for each member of an object."""
 
 
-class _Large(msgspec.Struct, gc=False):
+def member_counter(limit: int) -> Callable[[type, str], MemberName]:
+    """A `dec_hook` that stops the decoding at the first member past `limit`."""
+    seen = count(1)
+
+    def counted(_: type, name: str) -> MemberName:
+        if next(seen) > limit or len(name) > MAX_NAME_LENGTH:
+            raise ValueError(f"over {limit} members, or a name of over {MAX_NAME_LENGTH} characters")
+        return MemberName(name)
+
+    return counted
+
+
+def plain_names(members: dict[MemberName, Raw]) -> Fields:
+    return {str(name): raw for name, raw in members.items()}
+
+
+class _LargeMessage(msgspec.Struct, gc=False):
     """A usual request or result, which decodes in one pass and in bounded memory."""
 
     id: int | str | None = None
     method: str | None = None
-    params: dict[_Name, Raw] | None = None
-    result: dict[_Name, Raw] | msgspec.UnsetType = msgspec.UNSET
+    params: dict[MemberName, Raw] | None = None
+    result: dict[MemberName, Raw] | msgspec.UnsetType = msgspec.UNSET
     error: None = None
     jsonrpc: str | None = None
 
 
-_decode = msgspec.json.Decoder(Message | list[Message]).decode
+def _exact_number(text: str) -> float | Raw:
+    """A number that a float would spell differently, such as 19999999999999999.99, stays JSON text."""
+    number = float(text)
+    return number if repr(number) == text else Raw(text)
+
+
+_decode = msgspec.json.Decoder(Message | list[Message], float_hook=_exact_number).decode
 _decoder = cache(msgspec.json.Decoder)
+_decode_exactly = msgspec.json.Decoder(float_hook=_exact_number).decode
 encode = msgspec.json.Encoder().encode
 
 
 def decode(data: bytes) -> Message | list[Message]:
-    decoded: Message | list[Message]
+    """What a server sent, repaired where it has to be. A caller's message goes to `decode_request`."""
     try:
-        if len(data) > MAX_VALUES:
-            with suppress(msgspec.DecodeError):
-                return _decode_large(data)
-            if crowded(data):
-                raise ValueError(f"JSON is malformed, or has over {MAX_VALUES} values in its envelope")
+        data = as_utf8(data, "replace")
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise ValueError(f"it is over {MAX_MESSAGE_BYTES >> 20} MiB as valid UTF-8")
         try:
-            decoded = _decode(data)
+            decoded = _decode_valid(data)
         except msgspec.ValidationError:
             raise
         except msgspec.DecodeError:
-            decoded = _decode(_mended(data))
+            decoded = _decode_valid(repaired(data))
     except RecursionError:
         raise Malformed("JSON is nested too deeply") from None
     except ValueError as error:
@@ -97,32 +121,36 @@ def decode(data: bytes) -> Message | list[Message]:
     return decoded
 
 
+def _decode_valid(data: bytes) -> Message | list[Message]:
+    if len(data) > MAX_VALUES:
+        with suppress(msgspec.ValidationError):
+            return _decode_large(data)
+        if crowded(data):
+            raise ValueError(f"JSON is malformed, or has over {MAX_VALUES} values in its envelope")
+    decoded: Message | list[Message] = _decode(data)
+    return decoded
+
+
 def crowded(data: bytes | Raw) -> bool:
+    """Whether decoding `data` could make more than `MAX_VALUES` objects."""
     return len(data) > MAX_VALUES and sum(map(bytes(data).count, (b",", b"[", b"{"))) > MAX_VALUES
 
 
 def _decode_large(data: bytes) -> Message:
-    seen = count(1)
-
-    def counted(_: type, name: str) -> _Name:
-        if next(seen) > MAX_MEMBERS:
-            raise ValueError("too many members")
-        return _Name(name)
-
-    large = msgspec.json.decode(data, type=_Large, dec_hook=counted)
-    params = None if large.params is None else _plain(large.params)
-    result = msgspec.UNSET if large.result is msgspec.UNSET else _plain(large.result)
+    large = msgspec.json.decode(data, type=_LargeMessage, dec_hook=member_counter(MAX_MEMBERS))
+    params = None if large.params is None else plain_names(large.params)
+    result = msgspec.UNSET if large.result is msgspec.UNSET else plain_names(large.result)
     return Message(large.id, large.method, params, result, None, large.jsonrpc)
 
 
-def _plain(members: dict[_Name, Raw]) -> Fields:
-    return {str(name): raw for name, raw in members.items()}
-
-
-def _mended(data: bytes) -> bytes:
-    """JavaScript writes half an emoji when it cuts a string, and Python writes NaN. Neither is harmful."""
-    parsed = json.loads(data, parse_constant=lambda _: None, strict=False)
-    return json.dumps(parsed, ensure_ascii=False).encode(errors="replace")
+def exact_object(fields: Fields, name: str) -> Params:
+    """Like `value`, for an object that is encoded again: no number in it is rounded. Empty if it is none."""
+    raw = fields.get(name)
+    try:
+        decoded = None if raw is None or crowded(raw) else _decode_exactly(raw)
+    except (ValueError, RecursionError):
+        return {}
+    return decoded if isinstance(decoded, dict) else {}
 
 
 def value(fields: Fields, name: str, kind: Any = Any) -> Any:
@@ -137,7 +165,7 @@ def value(fields: Fields, name: str, kind: Any = Any) -> Any:
 
 
 def as_fields(member: object) -> Fields:
-    """Servers answer a ping with null, "pong" or [] as readily as with {}."""
+    """A message's params, which may be left out, null, or [] as PHP spells an empty object."""
     return member if isinstance(member, dict) else {}
 
 

@@ -119,8 +119,7 @@ class _Reader:
         params: Params = {}
         size = 0
         while True:
-            async with asyncio.timeout(self._page_timeout):
-                page = await self._transport.request(kind.method, params)
+            page = await self._page(kind, params, items)
             page = {name: raw.copy() for name, raw in page.items()}  # Or they keep the whole reply alive.
             size += (page_size := sum(len(name) + len(raw) for name, raw in page.items()))
             self.cost += _COST_OF_A_PAGE + page_size * _COST_OF_A_BYTE
@@ -131,8 +130,7 @@ class _Reader:
                     return items
                 items += listed
             cursor = value(page, "nextCursor", str | int)
-            # Legacy servers end a list with "". The modern era makes that a cursor like any other.
-            ended = cursor is None or cursor in cursors or (cursor == "" and not self._transport.modern)
+            ended = cursor is None or cursor in cursors
             if too_large or len(items) > MAX_ENTRIES or (not ended and len(cursors) + 1 >= MAX_PAGES):
                 limits = f"{MAX_ENTRIES} entries, {MAX_PAGES} pages, {MAX_BYTES >> 20} MiB"
                 message = f"{kind.method} was cut at a limit: {limits}, or {MAX_VALUES} values in a page."
@@ -142,6 +140,21 @@ class _Reader:
                 return items
             cursors.add(cursor)
             params = {"cursor": cursor}
+
+    async def _page(self, kind: Kind, params: Params, items: list[Raw]) -> Fields:
+        """Some servers end a list with the cursor "". Asked for that page, they fail or start again."""
+        may_be_past_the_end = params.get("cursor") == ""
+        try:
+            async with asyncio.timeout(self._page_timeout):
+                page = await self._transport.request(kind.method, params)
+        except (RpcError, Failure, TimeoutError) as error:
+            says_nothing_of_the_cursor = isinstance(error, NotTaken | Throttled)
+            if may_be_past_the_end and (isinstance(error, WrongEndpoint) or not says_nothing_of_the_cursor):
+                return {}
+            raise
+        if may_be_past_the_end and items and (value(page, kind.field, list[Raw]) or [])[:1] == items[:1]:
+            return {}
+        return page
 
     def _has_room(self, size: int, kind: Kind) -> bool:
         if self._reservation.grow(self._reserved + size):

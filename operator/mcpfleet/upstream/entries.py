@@ -1,5 +1,6 @@
 """One entry of a catalogue, mended so that it cannot make a strict client refuse the whole list."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -38,6 +39,8 @@ class Entry:
     """As it is served."""
     header_params: Mapping[tuple[str, ...], str] | None = field(default=None, compare=False)
     """A tool's arguments that are mirrored into Mcp-Param headers."""
+    repeats_a_key: bool = field(default=False, compare=False)
+    """Parsers disagree on which value of a repeated key counts, so such a tool matches no pin."""
 
     def headers(self, arguments: Any) -> dict[str, str]:
         """The modern era's routing headers for a use of this entry."""
@@ -126,7 +129,10 @@ class Kind:
         if not isinstance(mended.get("name"), str):
             mended["name"] = key
         headers = _mend_tool(mended) if self is TOOLS else None
-        return Entry(key, source, source if mended == given else encode(mended), headers)
+        if _repeats_a_key(source, given):
+            return Entry(key, source, encode(mended), headers, repeats_a_key=True)
+        served = source if mended == given else encode(_with_original_text(mended, given, source))
+        return Entry(key, source, served, headers)
 
 
 TOOLS = Kind("tools/list", "tools", "name", "tools")
@@ -158,6 +164,28 @@ def _mend_tool(tool: dict[str, Any]) -> Mapping[tuple[str, ...], str] | None:
     if invalid := find_invalid_x_mcp_header(schema):
         raise Unusable(f"{excerpt(tool['name'])} ({excerpt(invalid)})")
     return x_mcp_header_map(schema) or None
+
+
+def _repeats_a_key(source: bytes, decoded: Any) -> bool:
+    # Decoding drops a repeated member along with its colon. Only an escaped colon could make up for that.
+    if b"\\u003" not in source and source.count(b":") == encode(decoded).count(b":"):
+        return False
+    repeats: list[bool] = []
+    json.loads(source, object_pairs_hook=lambda pairs: repeats.append(len(dict(pairs)) < len(pairs)))
+    return any(repeats)
+
+
+def _with_original_text(mended: Any, given: Any, source: bytes | msgspec.Raw) -> Any:
+    """`mended`, with each unchanged part as the server spelled it, so that no number is rounded."""
+    if mended == given:
+        return source
+    if not (isinstance(mended, dict) and isinstance(given, dict)):
+        return mended
+    texts = msgspec.json.decode(source, type=dict[str, msgspec.Raw])
+    return {
+        name: _with_original_text(part, given[name], texts[name]) if name in given else part
+        for name, part in mended.items()
+    }
 
 
 def _without_nulls(given: Any) -> Any:

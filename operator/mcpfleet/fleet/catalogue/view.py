@@ -61,7 +61,8 @@ def view_of(found: Mapping[str, Entry], rules: Tools) -> ToolView:
     approved = {
         name: entry
         for name, entry in offered.items()
-        if pins is None or (name in pins and pins[name] == tool_digest(entry.definition))
+        if pins is None
+        or (name in pins and not entry.repeats_a_key and pins[name] == tool_digest(entry.definition))
     }
     overrides = {override.name: override for override in rules.overrides}
     # A name that an override hands out is never the server's to take.
