@@ -11,6 +11,7 @@ from mcpfleet.api.expand import expand
 from mcpfleet.configs.reader import ClientConfigError, read_config
 
 RANDOM = "q7Zk2Xw9Lm4Rt8Vb1Nc6"
+UUID = "1234567a-89ab-4def-8123-456789abcdef"
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
 
@@ -47,6 +48,12 @@ def as_the_server_sees_it(server):
         {"args": ["-c", "API_TOKEN=hush serve"]},
         {"args": ["git+https://hush@example.org/repo.git"]},
         {"args": [RANDOM]},
+        {"args": ["--session", RANDOM]},
+        {"args": ["--project-id", "ghp_hush1hush"]},
+        {"env": {"MAPS_KEY": "hush-123"}},
+        {"env": {"VAULT_SECRET_ID": "1234567a-89ab-4def-8123-456789abcdef"}},
+        {"env": {"ANYTHING": "1234567/K7MDeNG/bPxRf9iCY2xq8Lw0+Zk3Vb6Nc"}},
+        {"env": {"ANYTHING": "-----BEGIN PRIVATE KEY-----\nhush\n-----END PRIVATE KEY-----"}},
         {"command": "serve --secret hush"},
         {"command": "docker", "args": ["run", "-e", "TOKEN=hush", "image"]},
         {"command": "docker", "args": ["run", "-e", "TOKEN=${T}", "image"], "env": {"T": "hush"}},
@@ -77,6 +84,35 @@ def test_a_credential_goes_to_the_secret(settings):
         {"args": ["-y", "@modelcontextprotocol/server-sequentialthinking@2025.7.1", "--no-auth", "stdio"]},
         {"args": ["git+https://example.org/r.git@0f1e2d3c4b5a69788796a5b4c3d2e1f00f1e2d3c"]},
         {"args": ["/tmp/pytest-of-me/pytest-12/test_a_long_name0/server.py", "--key-file", "a.pem"]},
+        {
+            "args": [
+                "--path",
+                "exports/Q3Report2025Final notes",
+                "Q3Report2025FinalDraft2",
+                "Basic information",
+            ]
+        },
+        {"args": ["--session", "main", "--sort-key", "name", "--dedupe-key=user_id", "--session=run-2"]},
+        {
+            "args": [
+                "--project-id",
+                UUID,
+                f"--tenant={UUID}",
+                UUID,
+                "--folder-id",
+                RANDOM,
+                f"--commit={RANDOM}",
+            ]
+        },
+        {"args": ["--token-budget", "4096", "--bypass", "cache", f"data/{RANDOM}.csv"]},
+        {
+            "env": {
+                "JIRA_PROJECT_KEY": "OPS",
+                "AZURE_CLIENT_ID": UUID,
+                "GOOGLE_CREDENTIALS": "/etc/g/key.json",
+            }
+        },
+        {"command": None, "url": f"https://example.org/mcp?project_id={UUID}&sort_key=name"},
         {"args": ["/var/folders/zz/zyxvpxvq6csfxvn_n00000sm00006d/T/server.py"]},
         {"command": None, "url": "https://a1b2c3d4e5f6g7h8.example.org:8443/@me/mcp?tools=a,b"},
     ],
@@ -97,7 +133,61 @@ def test_the_server_gets_exactly_the_values_of_the_file(args, env):
     [server] = read_config({"s": {"command": "x", "args": args, "env": env}}).servers
     seen_env, seen_args = as_the_server_sees_it(server)
     assert seen_args == args
-    assert {name: seen_env[name] for name in env} == env
+    assert {name: value for name, value in seen_env.items() if not name.startswith("MCPFLEET_SECRET_")} == env
+
+
+def test_a_moved_value_sets_no_variable_that_a_program_reads():
+    args = ["--path", "ghp_hush1hush", "--home", "${HOME}", "--node-options=${NODE_OPTIONS}", "--pwd", "hush"]
+    environ = {"HOME": "/home/me", "NODE_OPTIONS": "-x"}
+    [server] = read_config({"s": {"command": "x", "args": args}}, environ).servers
+    seen_env, seen_args = as_the_server_sees_it(server)
+    assert seen_args == [
+        "--path",
+        "ghp_hush1hush",
+        "--home",
+        "/home/me",
+        "--node-options=-x",
+        "--pwd",
+        "hush",
+    ]
+    assert [name.startswith("MCPFLEET_SECRET_") for name in seen_env] == [True] * 4
+
+
+@pytest.mark.parametrize("password", ["Tr0ub4-$DOR-x", "$UP3R-x", "x!$DOR", "a=$NOT_SET", "pa$sword"])
+def test_a_dollar_sign_in_a_password_is_no_placeholder(password):
+    env = {"DB_PASSWORD": password, "DB": f"postgres://u:{password}@db/x"}
+    config = {"s": {"command": "x", "args": ["--password", password], "env": env}}
+    [server] = read_config(config, {"DOR": "unrelated"}).servers
+    seen_env, seen_args = as_the_server_sees_it(server)
+    assert (seen_args[1], {name: seen_env[name] for name in env}) == (password, env)
+    assert password not in json.dumps(server.spec)
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        "<YOUR_TOKEN>",
+        "YOUR_API_KEY_HERE",
+        "your-api-key",
+        "<token>",
+        "ghp_xxxxxxxxxxxx",
+        "sk-...",
+        "REPLACE_ME",
+    ],
+)
+def test_a_readmes_sample_is_a_missing_value(sample):
+    env = {"API_KEY": sample, "DB": f"postgres://u:{sample}@db/x"}
+    local = {"command": "x", "args": [f"--token={sample}"], "env": env}
+    remote = {"url": f"https://a?key={sample}", "headers": {"Authorization": f"Bearer {sample}"}}
+    local, remote = read_config({"local": local, "remote": remote}).servers
+    assert (len(local.missing), len(remote.missing), local.secret_values, remote.secret_values) == (
+        3,
+        2,
+        {},
+        {},
+    )
+    assert sample not in json.dumps([local.spec, remote.spec])
+    assert "API_KEY needs a value (env.API_KEY): the file has only sample text for it" in local.notes
 
 
 KEYS = """mcpServers servers mcp name url command args env headers type transport timeout timeouts tools

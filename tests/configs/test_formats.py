@@ -57,7 +57,7 @@ def test_desktop_sample():
     }
     assert "-v" in farm.notes[0]
     assert stock.spec["suspend"] is True
-    assert stock.spec["args"][1] == "mysql://stock:$(ARGS_1)@db.example.org/stock"
+    assert stock.spec["args"][1] == "mysql://stock:$(MCPFLEET_SECRET_ARGS_1)@db.example.org/stock"
     assert "hush" not in repr([photos, tickets, farm, stock])
 
 
@@ -154,9 +154,9 @@ def test_placeholders_become_secret_references(placeholder):
     server = read_one(
         {"command": "x", "args": [f"--at={placeholder}"], "env": {"A": placeholder}}, {"V_1": "v"}
     )
-    assert server.spec["args"] == ["--at=$(V_1)"]
-    assert server.spec["env"] == [from_secret("V_1"), from_secret("A")]
-    assert server.secret_values == {"V_1": "v", "A": "v"}
+    assert server.spec["args"] == ["--at=$(MCPFLEET_SECRET_V_1)"]
+    assert server.spec["env"] == [from_secret("MCPFLEET_SECRET_V_1"), from_secret("A")]
+    assert server.secret_values == {"MCPFLEET_SECRET_V_1": "v", "A": "v"}
 
 
 def test_an_unset_placeholder_takes_its_default():
@@ -197,7 +197,7 @@ def test_a_bad_server_is_named_and_the_others_are_kept(settings, cause):
     assert "hush" not in config.errors["bad"]
 
 
-@pytest.mark.parametrize("sample", ["editor.jsonc", "desktop.json", "config.toml"])
+@pytest.mark.parametrize("sample", sorted(sample.name for sample in SAMPLES.iterdir()))
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_files_as_other_systems_save_them(sample, encoding, newline):

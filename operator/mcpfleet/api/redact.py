@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mcpfleet.api.credentials import find_credentials
+from mcpfleet.api.credentials import find_credentials, with_flags
 
 MASK = "***"
 _REFERENCE = r"\$\([^)]*\)"
@@ -12,7 +12,7 @@ _QUERY_VALUE = re.compile(r"(?<=[?&])([^=&]*+=)([^&#]++)")
 
 
 def redacted(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Names and references stay. Header, env and query values go, as does what looks like a credential."""
+    """Masks the values of headers, variables and query parameters, and credentials. References stay."""
     spec = dict(manifest.get("spec", {}))
     if "headers" in spec:
         spec["headers"] = {name: _masked(value) for name, value in spec["headers"].items()}
@@ -31,12 +31,7 @@ def _nested(value: Any, key: str = "") -> Any:
     if not isinstance(value, list):
         return value
     if key in ("args", "command"):
-        words = [str(word) for word in value]
-        flags = (word if word.startswith("-") and "=" not in word else "" for word in ["", *words])
-        return [
-            _scrubbed(word, "" if word.startswith("--") else flag)
-            for word, flag in zip(words, flags, strict=False)
-        ]
+        return [_scrubbed(word, flag) for flag, word in with_flags([str(word) for word in value])]
     if key == "env":
         return [_without_value(entry) for entry in value]
     return [_nested(item) for item in value]

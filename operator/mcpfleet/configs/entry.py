@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from mcpfleet.configs.syntax import ClientConfigError, Repeated
 
-URL_KEYS = ("httpUrl", "url", "serverUrl", "baseUrl", "endpoint")
+URL_KEYS = ("httpUrl", "url", "serverUrl", "baseUrl", "endpoint", "uri")
 
 
 def fold(key: object) -> str:
@@ -30,9 +30,17 @@ class ClientEntry:
     env: dict[str, str | Mapping[str, Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def change_texts(self, change: Callable[[str], str]) -> None:
+        self.url, self.command, self.image, self.working_dir = (
+            text and change(text) for text in (self.url, self.command, self.image, self.working_dir)
+        )
+        self.args = [change(arg) for arg in self.args]
+        self.headers = {name: change(text) for name, text in self.headers.items()}
+        self.env = {name: change(it) if isinstance(it, str) else it for name, it in self.env.items()}
+
 
 class ClientSettings:
-    """Hands out each setting once, with its type checked, so that the rest can be reported."""
+    """One server's keys. Each is taken once, with its type checked, so that the rest can be reported."""
 
     def __init__(self, raw: Mapping[str, Any]) -> None:
         self._left: dict[str, tuple[str, Any]] = {}
@@ -69,9 +77,9 @@ class ClientSettings:
         if value is None:
             return None
         spelled = as_text(key, value).strip().lower()
-        if spelled not in ("true", "false", "1", "0"):
+        if spelled not in ("true", "false", "1", "0", "yes", "no", "on", "off"):
             raise ClientConfigError(f"{key} must be true or false")
-        return spelled in ("true", "1")
+        return spelled in ("true", "1", "yes", "on")
 
     def texts(self, *keys: str) -> list[str] | None:
         key, value = self.take(*keys)
@@ -103,6 +111,10 @@ def read_entry(settings: ClientSettings) -> ClientEntry:
         if isinstance(settings.peek(nested), Mapping):
             inner = settings.table(nested)
             settings.add({nested if key == "path" else key: value for key, value in inner.items()})
+    if isinstance(options := settings.peek("requestOptions"), Mapping) and "headers" in options:  # Continue
+        settings.add(
+            {f"requestOptions.{key}": item for key, item in settings.table("requestOptions").items()}
+        )
     is_list = isinstance(settings.peek("command"), list | tuple)
     command, *args = (
         (settings.texts("command") or [""]) if is_list else [settings.text("command", "cmd") or ""]
@@ -132,7 +144,9 @@ def _transport(settings: ClientSettings) -> str | None:
 
 
 def _headers(settings: ClientSettings) -> dict[str, str]:
-    given = settings.table("headers", "http_headers")
+    given = (
+        settings.table("http_headers") | settings.table("requestOptions.headers") | settings.table("headers")
+    )
     # A no-break space comes from a web page, and no server would take it after "Bearer".
     headers = {
         name: as_text(f"headers.{name}", value).replace("\xa0", " ").strip() for name, value in given.items()
@@ -141,7 +155,13 @@ def _headers(settings: ClientSettings) -> dict[str, str]:
         headers[name] = f"${{{as_text(f'env_http_headers.{name}', variable)}}}"
     if variable := settings.text("bearer_token_env_var"):
         headers["Authorization"] = f"Bearer ${{{variable}}}"
-    if token := settings.text("bearer_token", "authorization_token"):
+    if isinstance(auth := settings.peek("auth"), Mapping) and auth.keys() & {"api_key", "token"}:  # mcp-agent
+        auth = settings.table("auth")
+        given_token = auth.pop("api_key", None) or auth.pop("token", None)
+        settings.add({"bearer_token": given_token, "auth": auth or None})
+    token_keys = ["bearer_token", "authorization_token"]
+    token_keys += ["apiKey"] if isinstance(settings.peek("apiKey"), str) else []  # Continue
+    if token := settings.text(*token_keys):
         headers["Authorization"] = f"Bearer {token}"
     if isinstance(settings.peek("auth"), str) and settings.peek("auth") != "oauth":  # fastmcp
         headers["Authorization"] = f"Bearer {settings.text('auth')}"
@@ -149,10 +169,12 @@ def _headers(settings: ClientSettings) -> dict[str, str]:
 
 
 def _env(settings: ClientSettings) -> dict[str, str | Mapping[str, Any]]:
-    env: dict[str, str | Mapping[str, Any]] = {
-        name: f"${{{name}}}" for name in settings.texts("env_vars") or []
-    }
-    for name, value in settings.table("env", "environment").items():
+    key, passed_on = settings.take("env_vars", "env_keys")  # Codex and Goose list only the names.
+    if not isinstance(passed_on, list | tuple | None):
+        raise ClientConfigError(f'{key} must be a list, such as ["A", "B"]')
+    names = (as_text(key, it.get("name") if isinstance(it, Mapping) else it) for it in passed_on or ())
+    env: dict[str, str | Mapping[str, Any]] = {name: f"${{{name}}}" for name in names}
+    for name, value in settings.table("env", "environment", "envs").items():
         is_reference = isinstance(value, Mapping) and value.keys() & {
             "valueFrom",
             "secretKeyRef",

@@ -17,6 +17,8 @@ class SecretValue:
     origin: str
     """Where the config has it: a placeholder such as $TOKEN, or a place such as env.TOKEN."""
     value: str | None = field(repr=False)
+    description: str = ""
+    """What to tell the user if there is no value."""
 
 
 @dataclass(frozen=True)

@@ -14,18 +14,20 @@ _CODE_FENCE = re.compile(r"\A\s*+```\w*+|```\s*+\Z")
 _FIRST_KEY = re.compile(rf"\s*+{_STRING}\s*+:")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[]}}])")
 _TOML_START = re.compile(r"\s*+(#|\[+\s*+\w|[\w.-]++\s*=)")
+_YAML_START = re.compile(r"(?:\s*+#.*+)*+\s*+(---|%YAML|-\s|[\w$'][^\n=:{\"]*+:(\s|\Z)|\Z)")
 _JSON_HINTS = {"\\": r"write a backslash as \\", "'": "use double quotes", "“": "use straight quotes"}
 
 
 class ClientConfigError(ValueError):
-    """Says what is wrong and where, and never quotes a value: it may be a credential."""
+    """A client's config cannot be read. The message never quotes a value, which may be a credential."""
 
 
 class Repeated:
     """Stands for a key that has two different values. Only what reads that key fails."""
 
 
-def parse(content: str | bytes) -> Any:
+def to_text(content: str | bytes) -> str:
+    """A config's text, with plain line endings, and without the code fence of a web page."""
     if len(content) > MAX_BYTES:
         raise ClientConfigError(f"the config is larger than {MAX_BYTES // 2**20} MiB")
     text = _decode(content) if isinstance(content, bytes) else content
@@ -33,6 +35,17 @@ def parse(content: str | bytes) -> Any:
     text = _CODE_FENCE.sub(lambda fence: re.sub(".", " ", fence[0]), text)
     if not text.strip():
         raise ClientConfigError("the config is empty")
+    return text
+
+
+def is_yaml(text: str) -> bool:
+    """Whether its first line that is no comment starts as only YAML does."""
+    return _YAML_START.match(text) is not None
+
+
+def parse(content: str | bytes) -> Any:
+    """Reads JSON or TOML."""
+    text = to_text(content)
     try:
         return tomllib.loads(text) if _TOML_START.match(text) else _parse_json(text)
     except json.JSONDecodeError as error:
@@ -66,7 +79,7 @@ def _parse_json(text: str) -> Any:
     text = _IGNORED.sub(_blank, text)
     if _FIRST_KEY.match(text):  # READMEs often show only the part to add.
         text = f"{{{text.rstrip()}}}"
-    return json.loads(_TRAILING_COMMA.sub(_blank, text), object_pairs_hook=_mark_repeats)
+    return json.loads(_TRAILING_COMMA.sub(_blank, text), object_pairs_hook=mark_repeats)
 
 
 def _blank(match: re.Match[str]) -> str:
@@ -74,7 +87,7 @@ def _blank(match: re.Match[str]) -> str:
     return re.sub(".", " ", match[0]) if match[1] else match[0]
 
 
-def _mark_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def mark_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for key, value in pairs:
         if members.setdefault(key, value) != value:

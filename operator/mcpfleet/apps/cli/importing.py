@@ -34,8 +34,9 @@ def import_command(
     context: str | None,
     kubeconfig: str | None,
 ) -> None:
-    """Turn an MCP client's config FILE (or - for standard input) into manifests.
+    """Turn an MCP client's config FILE, or a registry's server.json, into manifests.
 
+    FILE is JSON, TOML or YAML, and - is standard input.
     The manifests go to standard output and hold no credential. Notes go to standard error.
     The exit status is 1 if any server was left out.
     """
@@ -46,6 +47,8 @@ def import_command(
     for server in config.servers:
         for text in server.notes:
             note(one_line(f"{server.name}: {text}"))
+    for name, text in config.skipped.items():
+        note(one_line(f"{name}: {text}"))
     if apply:
         asyncio.run(_apply(config, namespace, kubeconfig, context))
     else:
@@ -95,6 +98,7 @@ def _explain_secret(server: ImportedServer, keys: list[str], namespace: str | No
     words = ["kubectl create secret generic", server.secret_name, *(["-n", namespace] if namespace else [])]
     for key in keys:
         origin = server.credentials[key].origin
-        value = f'"{origin}"' if re.fullmatch(r"\$\w+", origin) else shlex.quote(f"<{origin} in the file>")
+        wanted = f"<{origin} in the file>" if server.credentials[key].value else f"<your value for {origin}>"
+        value = f'"{origin}"' if re.fullmatch(r"\$\w+", origin) else shlex.quote(wanted)
         words.append(f"--from-literal={key}={value}")
     note(f"{server.name}: needs a Secret. Fill in the values and run:\n  {' '.join(words)}")

@@ -11,7 +11,7 @@ import msgspec
 from mcpfleet.api.expand import expand, referenced
 from mcpfleet.api.info import Json
 from mcpfleet.configs.syntax import ClientConfigError
-from mcpfleet.configs.variables import Variables
+from mcpfleet.configs.variables import Variables, form_variables
 from mcpfleet.sdk.errors import InvalidError
 
 # Each field is named by its path in the spec, which is also how the API server names a fault.
@@ -62,7 +62,7 @@ def apply_form(stored: Json, form: Form) -> tuple[Json, dict[str, str]]:
     if "url" in stored:  # With no process, a variable is there only for what refers to it.
         orphans = _references(before) - _references(form)
         env = [row for row in env if row.name not in orphans]
-    variables = Variables("", {row.name for row in env}, environ=None, any_reference=True)
+    variables = form_variables({row.name for row in env}, has_process=not form.fields.get("url"))
 
     for path in (*_TEXTS, *_LINES, *_LITERALS):
         if (text := form.fields.get(path, "")) != before.fields.get(path, ""):

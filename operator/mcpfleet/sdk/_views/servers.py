@@ -82,7 +82,9 @@ async def _save(
 ) -> None:
     if server.missing:
         unset = ", ".join(server.credentials[name].origin for name in server.missing)
-        raise errors.InvalidError(f"there is no value for {unset}. Set it in this program's environment.")
+        raise errors.InvalidError(
+            f"there is no value for {unset}. Set it in the environment or in the config."
+        )
     await client.save(agent, server.name, server.spec, server.secret_values, generation=generation)
     for note in server.notes:
         log.log(logging.WARNING if note.startswith("dropped") else logging.INFO, "%s: %s", server.name, note)
