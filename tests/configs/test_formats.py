@@ -213,6 +213,7 @@ def test_files_as_other_systems_save_them(sample, encoding, newline):
         '{\xa0\xa0"s":\xa0{"command": "x",\u3000"args": ["a\xa0b"],\xa0}}',
         '"mcpServers": {"s": {"command": "x", "args": ["a\xa0b"]}}, // add this',
         '  "s": {"command": "x", "args": ["a\xa0b"]}\n',
+        "```yaml\nmcpServers:\n\xa0\xa0s:\n\xa0\xa0\xa0\xa0command:\xa0x\n    args: [a\xa0b]\n```",
     ],
 )
 def test_text_pasted_from_a_web_page(pasted):

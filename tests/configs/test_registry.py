@@ -93,6 +93,7 @@ def test_a_remote_server_as_the_registrys_api_lists_it():
         ({"packages": [{"registryType": "nuget"}]}, "no npm, PyPI or OCI package (it has nuget)"),
         ({"packages": [{"registryType": "npm", "identifier": "a"}], "version": "latest"}, "no exact version"),
         ({"packages": [{"registryType": "npm", "identifier": "a", "transport": HTTP}]}, "port"),
+        ({"packages": [{"registryType": "npm", "identifier": "a", "packageArguments": [{}]}]}, '"named" or'),
         ({"packages": "a"}, "packages must be a list"),
     ],
 )

@@ -20,7 +20,7 @@ Source = Path | str | bytes | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 _ROOT_KEYS = ("mcpservers", "servers", "contextservers", "mcp.servers")
 _TARGET_KEYS = {fold(key) for key in (*URL_KEYS, "command", "cmd", "image", "serviceRef", "transport")}
-_BUILT_INTO_GOOSE = ("builtin", "platform", "frontend", "inline_python")
+_BUILT_INTO_GOOSE = ("builtin", "platform", "frontend", "inlinepython")
 
 
 @dataclass
@@ -45,7 +45,7 @@ def read_config(source: Source, environ: Mapping[str, str] | None = None) -> Con
     config = Config()
     for name, raw in entries:
         try:
-            if isinstance(raw, Mapping) and raw.get("type") in _BUILT_INTO_GOOSE:
+            if isinstance(raw, Mapping) and fold(raw.get("type")) in _BUILT_INTO_GOOSE:
                 config.skipped[name] = "skipped: it is built into the client"
             elif isinstance(raw, Repeated) or uses[to_label(name)] > 1:
                 raise ClientConfigError("two servers have this name: rename one")

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mcpfleet.api.credentials import is_credential_name
-from mcpfleet.configs.entry import ClientSettings, as_text
+from mcpfleet.configs.entry import ClientSettings, as_text, fold
 from mcpfleet.configs.syntax import ClientConfigError
 
 _RUNNERS = {"npm": "npx", "pypi": "uvx", "oci": "docker", "docker": "docker"}
@@ -48,7 +48,7 @@ def read_server_json(document: Mapping[str, Any]) -> RegistryServer:
     top, server = ClientSettings(document), RegistryServer()
     version = _version(top) or _version(ClientSettings(top.table("versionDetail")))
     packages, remotes = list(_objects(top, "packages")), list(_objects(top, "remotes"))
-    kinds = [package.text("registryType", "registryName") or "unknown" for package in packages]
+    kinds = [fold(package.text("registryType", "registryName") or "unknown") for package in packages]
     runnable = [(kind, package) for kind, package in zip(kinds, packages, strict=True) if kind in _RUNNERS]
     if runnable:
         used = f"its {runnable[0][0]} package"
@@ -148,7 +148,10 @@ def _image(identifier: str, version: str | None, registry: str | None) -> str:
 
 def _arguments(package: ClientSettings, key: str, server: RegistryServer) -> Iterator[str]:
     for number, argument in enumerate(_objects(package, key), start=1):
-        flag = argument.text("name") if argument.peek("type") == "named" else None
+        kind = fold(argument.text("type") or "")
+        if kind not in ("named", "positional"):
+            raise ClientConfigError(f'the type of {key}[{number - 1}] must be "named" or "positional"')
+        flag = argument.text("name") if kind == "named" else None
         name = (flag or argument.text("valueHint", "name") or f"argument-{number}").lstrip("-")
         takes_no_value = argument.peek("format") == "boolean" or not any(
             argument.peek(it) is not None

@@ -11,12 +11,14 @@ from mcpfleet.configs.syntax import ClientConfigError, mark_repeats
 
 MAX_YAML_CHARACTERS = 2**20
 """PyYAML reads about this much in a few seconds. It also bounds the text that aliases expand to."""
+_PASTED_INDENT = re.compile(r"(?m)^[ \xa0-]*+(?:[\w$.-]++:[ \xa0]++)?")  # Web pages use no-break spaces.
 _TAG = "tag:yaml.org,2002:"
 
 
 def parse_yaml(text: str) -> Any:
     if len(text) > MAX_YAML_CHARACTERS:
         raise ClientConfigError("a YAML config may have 1 MiB at most")
+    text = _PASTED_INDENT.sub(lambda start: start[0].replace("\xa0", " "), text)
     try:
         documents = list(yaml.compose_all(text, yaml.SafeLoader))
         found = [data for data in map(_Reader().read, documents) if data is not None]
