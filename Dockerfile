@@ -3,17 +3,20 @@
 ARG BASE=docker.io/library/python:3.13-slim-trixie
 
 FROM ${BASE} AS build
-RUN python3 -m venv /opt/mcpfleet/venv && /opt/mcpfleet/venv/bin/pip install --no-cache-dir uv
 ENV PATH=/opt/mcpfleet/venv/bin:$PATH VIRTUAL_ENV=/opt/mcpfleet/venv UV_NO_CACHE=1 UV_SYSTEM_CERTS=1
 WORKDIR /src
-COPY pyproject.toml ./
-COPY make/assemble_image.py ./
-RUN uv pip install --quiet --compile-bytecode -r pyproject.toml && python assemble_image.py /opt/mcpfleet
+COPY pyproject.toml constraints.txt make/assemble_image.py ./
+RUN python3 -m venv /opt/mcpfleet/venv && pip install --no-cache-dir --constraint constraints.txt uv \
+ && uv pip install --quiet --compile-bytecode --constraint constraints.txt -r pyproject.toml \
+ && python assemble_image.py /opt/mcpfleet
 COPY README.md ./
 COPY operator operator
 RUN uv pip install --quiet --compile-bytecode --no-deps . && cp operator/mcpfleet/apps/bridge/shim.sh /opt/mcpfleet/shim/
 
 FROM ${BASE}
+# npx and uvx need git for packages in repositories, and so does mcp-server-git.
+RUN apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends git ca-certificates \
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
 # The root filesystem is read-only, so whatever is not compiled now is compiled at every start.
 RUN python3 -m compileall -q -x '/(test|tests|site-packages)/' "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
  && echo 'mcp:x:65532:65532::/home/mcp:/usr/sbin/nologin' >>/etc/passwd && echo 'mcp:x:65532:' >>/etc/group

@@ -5,12 +5,15 @@ VENV := .venv
 PYTHON := $(VENV)/bin/python
 # More than a small machine has cores, since tests spend much of their time waiting.
 WORKERS ?= 4
+INSTALL := $(PYTHON) -m pip install --quiet --constraint constraints.txt
+# The package holds the version. `make generate` copies it to the chart, and the image's tag follows it.
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' operator/mcpfleet/__init__.py)
 BENCH ?= $(basename $(notdir $(shell grep -l 'Report(' bench/*.py)))
 
-.PHONY: help dev test lint format generate bench install
+.PHONY: help dev test lint format generate constraints bench install version
 
 help: ## List the targets
-	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-10s %s\n", $$1, $$2}'
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | awk -F':.*## ' '{printf "%-15s %s\n", $$1, $$2}'
 
 dev: $(VENV)/.runtime ## Run an API server, the operator and the sample servers on this machine
 	@$(PYTHON) -m mcpfleet dev examples $(ARGS)
@@ -29,33 +32,44 @@ format: install ## Fix what ruff can fix
 	$(VENV)/bin/ruff check --fix-only
 	$(VENV)/bin/ruff format
 
-generate: $(VENV)/.runtime ## Write the CRD from the models
+generate: $(VENV)/.runtime ## Write the CRD from the models, and copy the version to the chart
 	$(PYTHON) -m mcpfleet.api.crd > $(VENV)/crd.yaml
 	cp $(VENV)/crd.yaml crds/mcpservices.yaml
 	cp $(VENV)/crd.yaml charts/mcpfleet/files/mcpservices.yaml
+	perl -pi -e 's/^(version|appVersion): .*/$$1: $(VERSION)/' charts/mcpfleet/Chart.yaml
+	perl -pi -e 's|localhost/mcpfleet:\S+|localhost/mcpfleet:$(VERSION)|' examples/workloads/agent.yaml
+
+# It does not depend on `install`, which fails while the constraints contradict pyproject.toml.
+constraints: ## Pin new dependencies in constraints.txt; ARGS=--upgrade moves every pin to the newest version
+	$(PYTHON) -m uv pip compile pyproject.toml --quiet --all-extras --group bench --output-file constraints.txt \
+		--universal --python-version 3.11 --fork-strategy fewest --no-header --no-annotate $(ARGS)
+	perl -pi -e 's/ ;.*//' constraints.txt
 
 bench: $(VENV)/.bench ## Run every benchmark, or those in BENCH, and draw the README's plot
 	@failed=; for name in $(BENCH); do $(PYTHON) -m bench.$$name || failed="$$failed $$name"; done; \
 		test -z "$$failed" || { echo "These benchmarks failed:$$failed" >&2; exit 1; }
 	$(if $(filter calls,$(BENCH)),$(PYTHON) -m bench.plot)
 
+version: ## Print the version
+	@echo $(VERSION)
+
 install: $(VENV)/.tools ## Make .venv, with the tools for development
 
-$(VENV)/.runtime: pyproject.toml
+$(VENV)/.runtime: pyproject.toml constraints.txt
 	@$(SYSTEM_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"mcpfleet needs Python 3.11 or newer. Name one: make SYSTEM_PYTHON=python3.12 ...")'
 	@echo "Installing mcpfleet into $(VENV). This takes a minute or two, once."
 	$(SYSTEM_PYTHON) -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet 'pip>=25.1'
-	$(PYTHON) -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	@touch $@
 
 $(VENV)/.tools: $(VENV)/.runtime
-	$(PYTHON) -m pip install --quiet --editable . --group dev
+	$(INSTALL) --editable . --group dev
 	@touch $@
 
 $(VENV)/.bench: $(VENV)/.tools
-	$(PYTHON) -m pip install --quiet --group bench
+	$(INSTALL) --group bench
 	@touch $@
 
 include $(wildcard make/*.mk)

@@ -10,7 +10,7 @@ make_debian_base() {
   buildah inspect --type image "$base" >/dev/null 2>&1 && return
   local container
   mkdir -p build
-  mmdebstrap --quiet --variant=essential --include=python3,python3-venv,ca-certificates bookworm build/base.tar
+  mmdebstrap --quiet --variant=apt --include=python3,python3-venv,ca-certificates bookworm build/base.tar
   container=$(buildah from scratch)
   buildah add --quiet "$container" build/base.tar /
   buildah commit --quiet --rm "$container" "$base"
@@ -18,7 +18,7 @@ make_debian_base() {
 }
 
 if [[ $base == debian ]]; then
-  builder=buildah base=localhost/mcpfleet-base:bookworm
+  builder=buildah base=localhost/mcpfleet-base:bookworm-apt
   make_debian_base
 fi
 for candidate in docker podman buildah; do

@@ -1,5 +1,5 @@
 image:
-  # No image is published: build one with `make image`, push it, and name it here.
+  # A released chart names its own image. From a checkout, build one with `make image`, push it, and name it here.
   # Servers' Pods pull it too, for the bridge.
   repository: localhost/mcpfleet
   tag: "" # Default: the chart's appVersion.

@@ -49,6 +49,11 @@ def helm():
     return conda_programs("helm", "kubernetes-helm 4.2.*") / "helm"
 
 
+@skips_if_missing
+def actionlint():
+    return conda_programs("actionlint", "actionlint 1.*") / "actionlint"
+
+
 def node_env():
     """The environment with our Node first on PATH, and its servers kept to loopback."""
     preload = Path(__file__).with_name("loopback.cjs")
@@ -126,7 +131,7 @@ def install_all():
         control_plane_programs()
     except DevError as error:
         sys.exit(str(error))
-    tools = [node, helm, chromium, promtool]
+    tools = [node, helm, actionlint, chromium, promtool]
     tools += [partial(debian_program, name) for name in ("docker-registry", "lua5.4")]
     tools += [partial(debian_program, "busybox", "busybox-static")]
     tools += [partial(npm_packages, each) for each in (EVERYTHING, CONFORMANCE, OIDC, PLAYWRIGHT_MCP, AXE)]
