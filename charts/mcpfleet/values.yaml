@@ -10,6 +10,14 @@ imagePullSecrets: []
 # Runs a `command` that has no `image`. Default: the image above, which has node, npx, python and uvx.
 runnerImage: ""
 
+serverDefaults:
+  # Laid under every server's Pod, as an McpService's podTemplate is laid over it: for registry mirrors, CAs,
+  # pull secrets and resources. Changing it replaces every server's Pod.
+  podTemplate: {}
+
+# Leaves the user and group ids of servers' Pods to OpenShift. auto: if the cluster has OpenShift's API.
+openShift: auto
+
 # Confines the operator to these namespaces, which must exist. Empty: the whole cluster.
 namespaces: []
 storeNamespace: mcp-store
@@ -18,6 +26,8 @@ storeNamespace: mcp-store
 addressPolicy:
   allow: []
   deny: []
+  # Public ranges that the cluster uses for Pods, Services or nodes. They are then treated as private ones are.
+  clusterRanges: []
 
 gateway:
   # The base URL that status.endpoint shows. Default: the Service's.

@@ -19,8 +19,8 @@ def helm(*args, values=None, cluster=None, check=True):
     return result
 
 
-def render(**values):
-    text = helm("template", "mcpfleet", CHART, "--namespace=mcpfleet", values=values).stdout
+def render(*flags, **values):
+    text = helm("template", "mcpfleet", CHART, "--namespace=mcpfleet", *flags, values=values).stdout
     return list(filter(None, yaml.load_all(text, yaml.CSafeLoader)))
 
 

@@ -42,10 +42,51 @@ def test_the_operator_understands_every_value():
     assert operator["env"][-1] == {"name": "OTEL_SERVICE_NAME", "value": "tools"}
 
 
+def options_of(objects):
+    """As the operator reads its arguments, once the kubelet has turned each $$ into $."""
+    args = [arg.replace("$$", "$") for arg in operator_of(objects)["args"][1:]]
+    return run_command.make_context("run", args).params
+
+
+def test_server_defaults_and_cluster_ranges_reach_the_operator_unchanged():
+    env = [{"name": "A", "value": '$(MCPFLEET_PEER_HOST) $$ "é" <&>\n'}]
+    template = {"spec": {"containers": [{"name": "server", "env": env}]}}
+    ranges = ["11.0.0.0/8", "2600:1f14::/56"]
+    objects = render(serverDefaults={"podTemplate": template}, addressPolicy={"clusterRanges": ranges})
+    assert options_of(objects)["pod_template"] == template
+    assert list(map(str, options_of(objects)["cluster_range"])) == ranges
+    assert "$$(MCPFLEET_PEER_HOST)" in " ".join(operator_of(objects)["args"])
+
+
+@pytest.mark.parametrize(
+    ("value", "has_its_api", "expected"),
+    [("auto", False, False), ("auto", True, True), (False, True, False), (True, False, True)],
+)
+def test_openshift_is_detected(value, has_its_api, expected):
+    flags = ["--api-versions=security.openshift.io/v1"] if has_its_api else []
+    objects = render(*flags, openShift=value)
+    assert options_of(objects)["openshift"] is expected
+    assert "runAsUser" not in str(only("Deployment", objects))
+
+
+def test_it_listens_on_both_families_and_fits_istio_and_the_autoscaler():
+    objects = render(monitoring={"allowFrom": [{"podSelector": {}}]})
+    options = options_of(objects)
+    assert (options["listen"], options["metrics_listen"]) == (("", 8080), ("", 9090))
+    [peers] = [each["spec"] for each in objects if each["metadata"]["name"] == "mcpfleet-peers"]
+    pod = only("Deployment", objects)["spec"]["template"]["metadata"]
+    assert peers["clusterIP"] == "None" and peers["selector"].items() <= pod["labels"].items()
+    assert [(port["port"], port["appProtocol"]) for port in peers["ports"]] == [(8080, "tcp")]
+    [anyone] = [rule for rule in only("NetworkPolicy", objects)["spec"]["ingress"] if "from" not in rule]
+    assert [port["port"] for port in anyone["ports"]] == [8080, 15008]
+    assert pod["annotations"] == {"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "tmp"}
+
+
 @pytest.mark.parametrize(
     ("values", "words"),
     [
         ({"replicaCount": 3}, "replicaCount"),
+        ({"serverDefaults": {"podTemplate": {"containers": []}}}, "containers"),
         ({"namespaces": ["Team_A"]}, "namespaces"),
         ({"env": [{"name": "MCPFLEET_LOCAL", "value": "1"}]}, "tenants' commands"),
     ],

@@ -1,5 +1,7 @@
 """The address policy's verdicts. Names come from a table, and nothing here opens a socket."""
 
+from ipaddress import ip_network
+
 import pytest
 
 from mcpfleet.net.addresses import AddressPolicy, AddressRule
@@ -70,6 +72,17 @@ async def test_a_namespace_reaches_its_own_services_only():
     assert await verdict("db.team.svc", "10.96.0.7") == ["10.96.0.7"]
     assert await verdict("db.team.svc", "10.96.0.7", namespace="other") == "AddressNotAllowed"
     assert await verdict("db.other.svc", PUBLIC) == "AddressNotAllowed"
+
+
+async def test_a_public_range_of_the_cluster_is_open_to_its_owner_alone():
+    async def owns(namespace, address):
+        return (namespace, address) == ("team", PUBLIC)
+
+    inside = {"owner": owns, "cluster_ranges": [ip_network("93.184.216.0/24")]}
+    assert await verdict("a.test", PUBLIC, **inside) == [PUBLIC]
+    assert await verdict("a.test", PUBLIC, namespace="other", **inside) == "AddressNotAllowed"
+    assert await verdict("93.184.216.1", **inside) == "AddressNotAllowed"  # A node, say.
+    assert await verdict("93.184.217.1", **inside) == ["93.184.217.1"]
 
 
 async def test_a_failed_look_up_denies():

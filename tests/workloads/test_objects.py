@@ -28,10 +28,10 @@ READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]
 class Replica:
     """Calls `apply` again whenever it is asked to, as the controller does."""
 
-    def __init__(self, kube, namespace, image, leading):
+    def __init__(self, kube, namespace, image, leading, **settings):
         self.kube, self.namespace, self.leading = kube, namespace, leading
         self.wanted, self.targets = {}, {}
-        settings = Settings(image, operator_namespace="mcpfleet")
+        settings = Settings(image, operator_namespace="mcpfleet", **settings)
         self.workloads = Workloads(
             kube,
             AddressPolicy(local=True),
@@ -80,8 +80,8 @@ async def start(spare_cluster, spare_namespace):
         "label", "namespace", spare_namespace, "pod-security.kubernetes.io/enforce=restricted"
     )
 
-    async def start(image="mcpfleet:1", leading=True):
-        started.append(Replica(kube, spare_namespace, image, leading))
+    async def start(image="mcpfleet:1", leading=True, **settings):
+        started.append(Replica(kube, spare_namespace, image, leading, **settings))
         await started[-1].workloads.start()
         return started[-1]
 
@@ -220,18 +220,25 @@ async def test_only_the_leader_writes_and_it_removes_what_is_left_over(start, sp
 async def test_an_upgrade_leaves_a_serving_pod_on_its_image_until_it_is_replaced(start, spare_namespace):
     old = await start("mcpfleet:1")
     workload = old.declare("s", NPX)
-    await old.stored(kinds.DEPLOYMENT)
+    before = await old.stored(kinds.DEPLOYMENT)
     serving = {"status": {"replicas": 1, "readyReplicas": 1}}
     await old.kube.patch(kinds.DEPLOYMENT, spare_namespace.name, "mcp-s", serving, subresource="status")
     await old.workloads.close()
     spare_namespace.kubectl("scale", "deployment/mcp-s", "--replicas=2")
 
-    new = await start("mcpfleet:2")
+    new = await start("mcpfleet:2", openshift=True)  # Its Pods differ in more than their image.
     new.want(workload)
     repaired = await new.stored(kinds.DEPLOYMENT, check=lambda body: body["spec"]["replicas"] == 1)
     assert images(repaired) == {"mcpfleet:1"}
+    assert repaired["spec"]["template"] == before["spec"]["template"]
     new.want(replace(workload, restarted_at="now"))
-    await new.stored(kinds.DEPLOYMENT, check=lambda body: images(body) == {"mcpfleet:2"})
+    replaced = await new.stored(kinds.DEPLOYMENT, check=lambda body: images(body) == {"mcpfleet:2"})
+    assert "runAsUser" not in pod_of(replaced)["securityContext"]
+
+    await new.workloads.close()
+    spare_namespace.kubectl("set", "env", "deployment/mcp-s", "ADDED=1")
+    (await start("mcpfleet:3")).want(replace(workload, restarted_at="now"))
+    await new.stored(kinds.DEPLOYMENT, check=lambda body: "ADDED" not in json.dumps(body["spec"]))
 
 
 async def test_pod_template_adds_and_overrides_but_stays_in_the_namespace(start, spare_namespace):

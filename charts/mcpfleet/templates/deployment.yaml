@@ -13,10 +13,8 @@ spec:
     metadata:
       labels:
         {{- merge (include "mcpfleet.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
       annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- merge (dict) .Values.podAnnotations (dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "tmp") | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "mcpfleet.name" . }}
       # A Service named mcpfleet would otherwise set MCPFLEET_* variables.
@@ -50,8 +48,9 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
-            - --listen=0.0.0.0:8080
-            - --metrics-listen=0.0.0.0:9090
+            # With no host, it listens on IPv4 and on IPv6.
+            - --listen=:8080
+            - --metrics-listen=:9090
             - --name={{ include "mcpfleet.name" . }}
             - --endpoint={{ include "mcpfleet.endpoint" . }}
             - --image={{ include "mcpfleet.image" . }}
@@ -64,11 +63,18 @@ spec:
             {{- with .Values.runnerImage }}
             - --runner-image={{ . }}
             {{- end }}
+            {{- with (.Values.serverDefaults).podTemplate }}
+            {{- /* Doubled, or the kubelet would expand $(NAME) from the operator's own variables. */}}
+            - {{ print "--pod-template=" (toJson . | replace "$" "$$") | toJson }}
+            {{- end }}
+            {{- if ternary .Values.openShift (.Capabilities.APIVersions.Has "security.openshift.io/v1") (kindIs "bool" .Values.openShift) }}
+            - --openshift
+            {{- end }}
             {{- if .Values.gateway.tls.secretName }}
             - --tls-cert=/etc/mcpfleet/tls/tls.crt
             - --tls-key=/etc/mcpfleet/tls/tls.key
             {{- end }}
-            {{- $lists := dict "namespace" .Values.namespaces "allow-address" .Values.addressPolicy.allow "deny-address" .Values.addressPolicy.deny "allow-origin" .Values.gateway.allowedOrigins "info-label" .Values.monitoring.infoLabels }}
+            {{- $lists := dict "namespace" .Values.namespaces "allow-address" .Values.addressPolicy.allow "deny-address" .Values.addressPolicy.deny "cluster-range" .Values.addressPolicy.clusterRanges "allow-origin" .Values.gateway.allowedOrigins "info-label" .Values.monitoring.infoLabels }}
             {{- range $flag, $items := $lists }}
             {{- range $items }}
             - {{ printf "--%s=%s" $flag . | quote }}

@@ -66,7 +66,12 @@ spec:
       {{- include "mcpfleet.selector" $ | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 8080, protocol: TCP}]
+    # Istio's ambient mode carries all traffic on port 15008, and sends probes from these two addresses.
+    - ports: [{port: 8080, protocol: TCP}, {port: 15008, protocol: TCP}]
+    - ports: [{port: 9090, protocol: TCP}]
+      from:
+        - ipBlock: {cidr: 169.254.7.127/32}
+        - ipBlock: {cidr: "fd16:9254:7127:1337:ffff:ffff:ffff:ffff/128"}
     - ports: [{port: 9090, protocol: TCP}]
       from:
         {{- toYaml . | nindent 8 }}

@@ -27,7 +27,7 @@ rules:
     resources: [mcpservices]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   # An admin can grant only the rights that they hold.
-  - {apiGroups: [mcpfleet.dev], resources: [mcpservices/call], verbs: [create]}
+  - {apiGroups: [mcpfleet.dev], resources: [mcpservices/call, mcpservices/borrow], verbs: [create]}
 {{- end }}
 {{- /* `helm upgrade --reuse-values` carries system:authenticated over from the defaults of 0.1.0. */}}
 {{- $people := list }}
@@ -46,6 +46,8 @@ rules:
     resources: [services/proxy]
     resourceNames: ["{{ include "mcpfleet.scheme" $ }}:{{ $name }}:{{ $.Values.service.port }}"]
     verbs: [get, create, delete]
+  # The leader's Lease tells them whether the stored status is current.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get]}
 {{- with $people }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -67,6 +67,13 @@ class AddressIndex:
         # Two Pods claim an address while one is being replaced: then both must agree.
         return bool(address_index) and all(self._admits(owner, namespace) for owner in address_index)
 
+    async def claimed(self, namespace: str, address: str) -> bool:
+        """Whether any Service or Pod has the address. The look-up is charged to `namespace`."""
+        look_up = partial(self._look_up, namespace, address)
+        return address in self._by_address or bool(
+            (await self._looked_up.get((namespace, address), look_up)).value
+        )
+
     def _current(self) -> bool:
         return all(time.monotonic() < informer.heard_at + OUTAGE_GRACE for informer in self.informers)
 

@@ -91,7 +91,12 @@ class AddressPolicy:
         allow: Sequence[AddressRule] = (),
         deny: Sequence[AddressRule] = (),
         resolver: AbstractResolver | None = None,
+        cluster_ranges: Sequence[IPv4Network | IPv6Network] = (),
+        claimed: Callable[[str, str], Awaitable[bool]] | None = None,
     ) -> None:
+        """A public address is internal if it is in `cluster_ranges`, or `claimed` by a Pod or Service."""
+        self._cluster_ranges = cluster_ranges
+        self._claimed = claimed
         self.local = local
         self._owner = owner
         self._allow = allow
@@ -118,10 +123,13 @@ class AddressPolicy:
                 refusals.append(refusal)
             else:
                 allowed.append(text)
-                public &= is_public(address)
+                public &= self._looks_public(address)
         if not allowed:
             raise refusals[0]
         return CheckedAddresses(allowed, public and not in_cluster, in_cluster)
+
+    def _looks_public(self, address: Address) -> bool:
+        return is_public(address) and not any(address in network for network in self._cluster_ranges)
 
     async def _resolve(self, namespace: str, host: str) -> list[str]:
         with suppress(ValueError):
@@ -149,10 +157,11 @@ class AddressPolicy:
             raise _refusal(shown, "is denied by the operator's --deny-address.")
         if self.local or any(rule.matches(namespace, host, address) for rule in self._allow):
             return False
-        if is_public(address) and not host.rstrip(".").endswith((".svc", ".cluster.local")):
-            return False
+        outside = self._looks_public(address) and not host.rstrip(".").endswith((".svc", ".cluster.local"))
         ownable = not (address.is_loopback or address.is_unspecified)
         try:
+            if outside and not (self._claimed and await self._claimed(namespace, str(address))):
+                return False
             if ownable and self._owner and await self._owner(namespace, str(address)):
                 return True
         except Exception as error:

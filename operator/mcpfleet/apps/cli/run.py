@@ -1,10 +1,12 @@
 """`mcpfleet run`: the operator."""
 
+import json
 import re
 import resource
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from mcpfleet.kube.login import is_loopback
 from mcpfleet.net.addresses import AddressRule
 from mcpfleet.observability.logs import configure_logs
 from mcpfleet.observability.traces import tracing
+from mcpfleet.runtime.failure import Failure
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -29,7 +32,7 @@ def _address(text: str) -> Address:
     host, colon, port = text.strip().rpartition(":")
     if not (colon and port.isdecimal() and int(port) < 2**16) or "/" in host:
         raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8080")
-    host = host.strip("[]") or "0.0.0.0"
+    host = host.strip("[]")  # An empty host is every address, IPv4 and IPv6.
     if int(port):
         return Address(host, int(port))
     with socket.create_server(("127.0.0.1", 0)) as spare:  # Our own URL is needed before we listen.
@@ -47,6 +50,18 @@ def _url(text: str) -> str:
     if not (url.scheme and url.host):
         raise ValueError(f"{text!r} is not a URL, such as https://agents.example.com")
     return str(url).rstrip("/")
+
+
+def _pod_template(text: str) -> dict[str, Any]:
+    from mcpfleet.controller.workloads.pod import check_defaults
+
+    if not isinstance(template := json.loads(text), dict):
+        raise ValueError("it must be a JSON object")
+    try:
+        check_defaults(template)
+    except Failure as failure:
+        raise ValueError(failure.message) from None
+    return template
 
 
 def _many(*names: str, parse: Callable[[str], object], **settings: Any) -> Callable[..., Any]:
@@ -83,6 +98,7 @@ def _many(*names: str, parse: Callable[[str], object], **settings: Any) -> Calla
 @option("--peer-host", metavar="IP", help="Where other replicas reach this one.")
 @_many("--allow-address", parse=AddressRule.parse, metavar="RULE", help="[NAMESPACE=]RANGE or HOST to allow.")
 @_many("--deny-address", parse=AddressRule.parse, metavar="RULE", help="[NAMESPACE=]RANGE or HOST to deny.")
+@_many("--cluster-range", parse=ip_network, metavar="RANGE", help="Public addresses used inside the cluster.")
 @_many("--allow-origin", parse=_url, metavar="URL", help="A browser Origin to accept, besides loopback.")
 @_many("--info-label", parse=str, metavar="KEY", help="A resource label for mcpfleet_service_info.")
 @option("--tls-cert", type=_FILE, help="Serve TLS with this PEM chain, read again when it changes.")
@@ -120,6 +136,8 @@ def _many(*names: str, parse: Callable[[str], object], **settings: Any) -> Calla
     default="IfNotPresent",
     help="For those two images.",
 )
+@option("--pod-template", type=_pod_template, metavar="JSON", help="Laid under every server's podTemplate.")
+@option("--openshift", is_flag=True, help="Leave the user and group ids of servers' Pods to OpenShift.")
 @option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),

@@ -55,6 +55,8 @@ class Operator:
             self._address_index.open_to,
             settings.allow_address,
             settings.deny_address,
+            cluster_ranges=settings.cluster_range,
+            claimed=self._address_index.claimed if settings.pods_look_public else None,
         )
 
     async def run(self) -> None:
@@ -131,7 +133,12 @@ class Operator:
     def _workloads(self, key: bytes, election: LeaderElector, changed: Callable[[Key], None]) -> Workloads:
         settings, kube = self._settings, self._kube
         pods = workload.Settings(
-            settings.image, settings.runner_image, settings.image_pull_policy, kube.namespace
+            settings.image,
+            settings.runner_image,
+            settings.image_pull_policy,
+            kube.namespace,
+            settings.pod_template or {},
+            settings.openshift,
         )
         return Workloads(
             kube, self._policy, pods, settings.scopes, lambda: key, lambda: election.leading, changed

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network, ip_address
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mcpfleet.api.names import short_hash
-from mcpfleet.net.addresses import AddressRule
+from mcpfleet.net.addresses import AddressRule, is_public
 
-_EVERY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_EVERY_INTERFACE = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Address(NamedTuple):
@@ -37,6 +38,7 @@ class Settings:
     peer_host: str | None
     allow_address: Sequence[AddressRule]
     deny_address: Sequence[AddressRule]
+    cluster_range: Sequence[IPv4Network | IPv6Network]
     allow_origin: Sequence[str]
     info_label: Sequence[str]
     tls_cert: Path | None
@@ -48,6 +50,8 @@ class Settings:
     image: str
     runner_image: str | None
     image_pull_policy: str
+    pod_template: dict[str, Any] | None
+    openshift: bool
 
     @property
     def scopes(self) -> list[str]:
@@ -60,6 +64,14 @@ class Settings:
         return self.name or (
             f"mcpfleet-{short_hash(','.join(self.scopes))}" if self.namespace else "mcpfleet"
         )
+
+    @property
+    def pods_look_public(self) -> bool:
+        """Whether this replica's own address is public, which shows that other Pods' are too."""
+        try:
+            return is_public(ip_address(self.peer_host or ""))
+        except ValueError:
+            return False
 
     @property
     def peer_url(self) -> str:

@@ -9,6 +9,7 @@ _ITEM_KEYS = {
     "containers": "name",
     "initContainers": "name",
     "env": "name",
+    "imagePullSecrets": "name",
     "volumes": "name",
     "volumeMounts": "mountPath",
     "ports": "containerPort",
@@ -37,8 +38,8 @@ def _set(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _merge_items(ours: list[Any], theirs: list[Any], key: str, path: str) -> list[Any]:
-    items = {item[key]: item for item in ours}
-    for item in theirs:
+    items: dict[str | int, Any] = {}
+    for item in (*ours, *theirs):
         if not isinstance(item, dict) or not isinstance(item.get(key), str | int):
             raise _invalid(f"each item of {path} needs a {key}")
         items[item[key]] = merge(items.get(item[key]), item, path)

@@ -1,4 +1,4 @@
-"""What is asked of one server's Pod, and the names and credentials that follow from it."""
+"""A server that runs in a Pod: its spec, and the names, bridge token and revision derived from it."""
 
 import hashlib
 import hmac
@@ -47,6 +47,10 @@ class Settings:
     """Runs a command that has no image. Default: `image`."""
     pull_policy: str = "IfNotPresent"
     operator_namespace: str = "default"
+    pod_template: Object = field(default_factory=dict)
+    """The administrator's defaults, which lie under every service's own podTemplate."""
+    openshift: bool = False
+    """OpenShift gives each namespace its own user and group ids, and refuses a Pod that names others."""
 
 
 @dataclass(frozen=True)
@@ -85,12 +89,12 @@ class Workload:
 
     @property
     def bridge_spec(self) -> str:
-        """What decides when the bridge gives up on its process and starts another."""
+        """The timeouts and health settings by which the bridge restarts its server process."""
         fields = {"timeouts": {"startup"}, "health": {"timeout", "failure_threshold"}}
         return self.spec.model_dump_json(include=fields)
 
     def token(self, key: bytes) -> str:
-        """What the operator shows to this service's bridge, and to no other."""
+        """The bearer token for this service's bridge. No other bridge accepts it."""
         return _signed(key, ["bridge", self.uid])
 
     def revision(self, key: bytes, settings: Settings) -> str:
@@ -99,6 +103,8 @@ class Workload:
         bridge = self.bridged and self.bridge_spec
         runner = None if self.spec.image else settings.runner_image
         facts = ["revision", self.uid, spec, bridge, runner, self.restarted_at, self.inputs]
+        if settings.pod_template:
+            facts.append(settings.pod_template)
         return _signed(key, facts)[:16]
 
 
@@ -107,7 +113,7 @@ def _signed(key: bytes, facts: list[Any]) -> str:
 
 
 def token_digest(token: str) -> str:
-    """All that the Pod knows of its token, so that reading the Pod's spec does not give it away."""
+    """The Pod gets only this digest, so that reading its spec does not reveal the token."""
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 

@@ -7,11 +7,18 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from mcpfleet.controller.workloads.manifests import IMAGE_CONFIG, KINDS, OWN_IMAGE, manifests, owner_of
+from mcpfleet.controller.workloads.manifests import (
+    IMAGE_CONFIG,
+    KINDS,
+    keeping_its_pod,
+    manifests,
+    only_the_operator_changed,
+    owner_of,
+)
 from mcpfleet.controller.workloads.observed import Observed
 from mcpfleet.controller.workloads.pod import Build
 from mcpfleet.controller.workloads.registry import ImageConfig, read_config
-from mcpfleet.controller.workloads.workload import REVISION, Workload, objects_at
+from mcpfleet.controller.workloads.workload import Workload, objects_at
 from mcpfleet.fleet.desired import Key
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import FIELD_MANAGER, Kube
@@ -40,14 +47,14 @@ class Writer:
     async def run(self, workload: Workload, build: Build) -> None:
         deployment = self._ours(kinds.DEPLOYMENT, workload)
         annotations = deployment["metadata"].get("annotations", {}) if deployment else {}
-        serving = deployment and deployment["status"].get("readyReplicas")
-        if serving and annotations.get(REVISION) == build.revision and OWN_IMAGE in annotations:
-            # Upgrading the operator must not restart servers: the new image waits for their next Pod.
-            build = replace(build, settings=replace(build.settings, image=annotations[OWN_IMAGE]))
         if workload.bridged and not workload.spec.command:
-            config = await self._image_config(workload, annotations.get(IMAGE_CONFIG, ""))
+            config = await self._image_config(workload, build, annotations.get(IMAGE_CONFIG, ""))
             build = replace(build, image_config=config)
         bodies = manifests(workload, build)
+        if deployment and only_the_operator_changed(bodies[kinds.DEPLOYMENT], deployment):
+            # Upgrading the operator must not restart servers: the new template waits for their next Pod.
+            stored = await self._kube.get(kinds.DEPLOYMENT, workload.namespace, workload.object_name)
+            bodies[kinds.DEPLOYMENT] = keeping_its_pod(bodies[kinds.DEPLOYMENT], stored)
         stale = [kind for kind in KINDS if not self._is_applied(kind, workload, bodies[kind])]
         async with self._slots:
             # All are checked first, so that a clash leaves nothing half made.
@@ -115,14 +122,15 @@ class Writer:
             raise Failure(reason, f"Kubernetes refuses the {kind.kind}: {error.message}") from error
         self._applied[kind, workload.key] = (body, _version(stored))
 
-    async def _image_config(self, workload: Workload, stored: str) -> ImageConfig:
+    async def _image_config(self, workload: Workload, build: Build, stored: str) -> ImageConfig:
         """Kept on the Deployment, so that a running server does not depend on its registry."""
         image = workload.spec.image or ""
         source = f"{image} {workload.restarted_at or ''}".strip()
         with suppress(ValidationError):
             if (config := ImageConfig.model_validate_json(stored)).source == source:
                 return config
-        references = list(objects_at(workload.spec.pod_template, "spec.imagePullSecrets"))
+        templates = (workload.spec.pod_template, build.settings.pod_template)
+        references = [each for it in templates for each in objects_at(it, "spec.imagePullSecrets")]
         secrets = [
             await self._kube.find(kinds.SECRET, workload.namespace, str(reference["name"]))
             for reference in references[:_MAX_PULL_SECRETS]
