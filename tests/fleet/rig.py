@@ -13,6 +13,7 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.protocol.errors import RpcError
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import Entry
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget
@@ -118,7 +119,7 @@ class Caller:
         self.notifications.append((method, decoded(params)))
 
 
-async def call(service, tool="echo", timeout=30, caller=None, meta=None, **arguments):
+async def call(service, tool="echo", timeout=30, caller=None, meta=None, account="", **arguments):
     """Calls as the gateway does: again only when the supervisor says that the call was not taken."""
     supervisor = service.supervisor
     params = {"name": tool, "arguments": arguments} | ({"_meta": meta} if meta else {})
@@ -129,11 +130,14 @@ async def call(service, tool="echo", timeout=30, caller=None, meta=None, **argum
             connection = await supervisor.acquire()
             try:
                 result = await connection.call("tools/call", params, headers, caller or Caller(), deadline)
+            except RpcError as error:
+                supervisor.call_errored(connection, error, account)
+                raise
             except Failure as failure:
-                if not await supervisor.call_failed(connection, failure) or last:
+                if not await supervisor.call_failed(connection, failure, account) or last:
                     raise
             else:
-                supervisor.call_succeeded(connection)
+                supervisor.call_succeeded(connection, account)
                 return result
 
 

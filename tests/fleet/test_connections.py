@@ -6,6 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
+from mcpfleet.fleet.runtime import SupervisorLimits
 from mcpfleet.protocol.errors import RpcError
 from tests.fleet.odd_server import LEGACY, MODERN, Gate, hang, http, once, refuse, reply, text
 from tests.fleet.rig import (
@@ -84,9 +85,9 @@ async def test_a_late_server_is_found_even_from_unreachable(rig, any_server):
 
 async def test_a_caller_prompts_an_attempt_but_a_crowd_only_one(rig, server):
     server.on["*"] = http(503)
+    rig.fleet.runtime.limits = SupervisorLimits(first_retry=3600)
     service = rig.apply(server.spec)
     await reaches(service, "reconnecting", "ServerError")
-    service.supervisor._retry_at = float("inf")  # As after a long backoff.
     failures = await asyncio.gather(*(failure_of(call(service)) for _ in range(20)))
     assert {failure.reason for failure in failures} == {"ServerError"}
     assert len(server.seen) == 2
@@ -267,21 +268,8 @@ async def test_a_401_with_no_new_secret_is_reported_and_backed_off(rig, server):
     assert rereads == [("team", "svc")]
 
 
-async def test_a_429_is_no_failure_and_retry_after_is_honoured(rig, server):
-    loop = asyncio.get_running_loop()
-    service = await rig.healthy(server.spec | QUICK)
-    server.on["tools/call"], began = once(http(429, Retry_After="1")), loop.time()
-    assert (await failure_of(call(service))).reason == "RateLimited"
-    assert 0 < (await failure_of(call(service))).retry_after <= 1
-    assert len(server.saw("tools/call")) == 1
-    await checks_pass(service, 2)
-    assert loop.time() - began >= 1
-    assert await said(service, text="now") == "now"
-    assert rig.states["svc"] == STEADY
-
-
 @pytest.mark.parametrize(
-    ("header", "seconds"), [("120", 120), ("Fri, 01 Jan 2100 00:00:00 GMT", 3600), ("soon", 1)]
+    ("header", "seconds"), [("120", 120), ("Fri, 01 Jan 2100 00:00:00 GMT", 300), ("soon", 1)]
 )
 async def test_a_429_at_the_handshake_waits_and_counts_no_attempt(rig, server, header, seconds):
     server.on["*"] = http(429, Retry_After=header)

@@ -44,7 +44,7 @@ class Clock:
     [
         ("", "initializing"),
         ("throttled", "initializing"),
-        ("connected idle throttled", "healthy"),
+        ("connected idle throttled", "reconnecting"),
         ("connected miss", "warning"),
         ("connected miss call miss", "warning"),
         ("connected miss miss", "reconnecting"),

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,12 +11,31 @@ from mcpfleet.fleet.desired import Key
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.deadline import within
+from mcpfleet.runtime.tasks import TaskSet
+
+
+@dataclass(frozen=True)
+class SupervisorLimits:
+    """The times that no spec sets, in seconds."""
+
+    interval: float = 10
+    public_interval: float = 60
+    """The default times between probes, for private and for public addresses."""
+    first_retry: float = 1
+    attempt_gap: float = 1
+    """The least time between connection attempts that callers cause."""
+    check_gap: float = 0.5
+    """The least time between checks that failed calls and notifications cause."""
+    throttled_gap: float = 5
+    """The most that Retry-After delays such a check."""
+    unchecked: float = 60
+    """How long a server that throttles every check stays healthy."""
 
 
 class Turnstile:
-    """Lets `width` tasks through per turn of the event loop, so that a crowd cannot starve calls or time out.
+    """Lets `width` tasks through per turn of the event loop, so that a burst of work does not delay calls.
 
-    A place is not held during the work: a tenant's hanging servers could hold every one.
+    A task holds no place during its work, since one tenant's hanging servers could then hold them all.
     """
 
     def __init__(self, pause: float = 0, width: int = 1) -> None:
@@ -30,26 +50,24 @@ class Turnstile:
 class FleetRuntime:
     def __init__(self, policy: AddressPolicy) -> None:
         self.policy = policy
+        self.limits = SupervisorLimits()
+        self.tasks = TaskSet()
         self.reread: Callable[[Key], Awaitable[None]] | None = None
         self.first_attempts = Turnstile()
         self.retries = Turnstile(pause=0.002)
         self.checks = Turnstile()
         self.timed_checks = Turnstile(width=16)
-        """Short of CPU, probes come late. All at once they would time out, and so would the Lease."""
+        """When CPU is short, this delays probes. Run all at once, they and the Lease would time out."""
         self._budgets: WeakValueDictionary[str, Budget] = WeakValueDictionary()
-        self._tasks: set[asyncio.Task[None]] = set()
 
     def budget(self, namespace: str) -> Budget:
         return self._budgets.setdefault(namespace, Budget())
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return self.tasks.spawn(work)
 
     async def reread_secrets(self, key: Key) -> None:
-        """New values reconfigure the service, which cancels whoever asked. The read must outlive that."""
+        """Reads the service's Secrets again. It is shielded, since new values cancel the task that asked."""
 
         async def reread() -> None:
             if self.reread:
@@ -59,10 +77,8 @@ class FleetRuntime:
         await asyncio.shield(self.spawn(reread()))
 
     async def finish(self, grace: float) -> None:
-        """Waits for connections to close, and then stops waiting for their calls."""
-        with_grace = True
-        while self._tasks:
-            _, unfinished = await asyncio.wait(self._tasks, timeout=grace if with_grace else None)
-            with_grace = False
-            for task in unfinished:
-                task.cancel()
+        """Gives calls in flight `grace` seconds, and then closes their connections."""
+        await self.tasks.wait(grace)
+        await self.tasks.cancel()
+        while self.tasks:  # A cancelled attempt starts a task that closes its connection.
+            await self.tasks.wait()

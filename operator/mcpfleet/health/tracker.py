@@ -20,10 +20,14 @@ SMOOTHING = 0.3
 
 class Health:
     def __init__(
-        self, clock: Callable[[], float] = time.time, chance: Callable[[], float] = random.random
+        self,
+        clock: Callable[[], float] = time.time,
+        chance: Callable[[], float] = random.random,
+        first_retry: float = 1,
     ) -> None:
         self._clock = clock
         self._chance = chance
+        self._first_retry = first_retry
         self.state = State.INITIALIZING
         self.reason = "Connecting"
         self.message = "Connecting to the server."
@@ -44,7 +48,7 @@ class Health:
         self.impairment: Failure | None = None
         """What keeps a service in warning even though its checks pass."""
         self._connected_at: float | None = None
-        self._short_lives = 0
+        self._short_connections = 0
         self._before_restart: tuple[State, float] | None = None
 
     @property
@@ -52,7 +56,7 @@ class Health:
         return CONDITIONS[self.state].get("Ready", False)
 
     def restore(self, stored: McpServiceStatus) -> None:
-        """Carries on from the status that an earlier process wrote, but proves health afresh."""
+        """Takes counters and times from the status that an earlier process wrote, but not the state."""
         metadata = stored.state_metadata
         if stored.state and metadata and metadata.state_entered_time:
             self._before_restart = stored.state, metadata.state_entered_time.timestamp()
@@ -94,7 +98,7 @@ class Health:
         """Returns the wait before the next attempt."""
         self._count_failure(ms)
         young = self._connected_at is not None and self._clock() - self._connected_at < STABLE_AFTER
-        self._short_lives = self._short_lives + 1 if young else 1
+        self._short_connections = self._short_connections + 1 if young else 1
         self._fail(Trigger.LOST, failure)
         return self._schedule(max_delay)
 
@@ -107,17 +111,28 @@ class Health:
         return self._schedule(max_delay)
 
     def postponed(self, failure: Failure, seconds: float) -> None:
-        """The server asked us to come back later, which says nothing about its health."""
-        if not self.ready:
-            self.reason, self.message, self.failing = failure.reason, failure.message, True
-            self.next_retry = self._clock() + seconds
+        """The server throttled the handshake. No attempt is counted, but there is no connection either."""
+        if self.ready:
+            self._fail(Trigger.LOST, failure)
+        self.reason, self.message, self.failing = failure.reason, failure.message, True
+        self.next_retry = self._clock() + seconds
+
+    def check_throttled(self, failure: Failure, patience: float) -> None:
+        """The server throttled a check. That is a warning once nothing has passed for `patience` seconds."""
+        if self._clock() - (self.last_success or self.entered) >= patience:
+            self._fail(Trigger.IMPAIRED, failure)
+
+    def impaired(self, failure: Failure) -> None:
+        """Something other than a check shows that the server does not work."""
+        self.impairment = failure
+        self._fail(Trigger.IMPAIRED, failure)
 
     def idle(self) -> None:
         if self.state is State.HEALTHY:
             self._move(Trigger.PASSED, "Idle", "Closed while unused. The next call reconnects.")
 
     def reset(self) -> None:
-        self.reconnect_attempts = self.consecutive_failures = self._short_lives = 0
+        self.reconnect_attempts = self.consecutive_failures = self._short_connections = 0
         self.impairment = self._before_restart = None
         self._move(Trigger.RESET, "Connecting", "Connecting to the server.")
 
@@ -150,7 +165,9 @@ class Health:
     def _schedule(self, max_delay: float) -> float:
         if self.state is not State.UNREACHABLE:
             max_delay = min(max_delay, LONGEST_WAIT_WHILE_RECONNECTING)
-        delay = backoff(self._short_lives + self.reconnect_attempts, max_delay, self._chance)
+        delay = backoff(
+            self._short_connections + self.reconnect_attempts, max_delay, self._chance, self._first_retry
+        )
         self.next_retry = self._clock() + delay
         return delay
 

@@ -42,8 +42,8 @@ class McpSpan:
         span.set_attribute("mcpfleet.outcome", outcome)
         if error_code is not None:
             span.set_attribute("rpc.response.status_code", str(error_code))
-        if outcome != "ok":
-            # No description: a server's error text may quote arguments or credentials.
+        if outcome not in ("ok", "input_required"):
+            # The status has no description, since a server's error text may quote arguments or credentials.
             span.set_status(trace.StatusCode.ERROR)
             span.set_attribute("error.type", outcome if error_code is None else str(error_code))
         span.end()
@@ -52,7 +52,7 @@ class McpSpan:
 class McpTracer:
     def __init__(self, exporters: Sequence[str]) -> None:
         ours = Resource.create({"service.name": "mcpfleet", "service.version": __version__})
-        # Not the global provider, through which the MCP libraries would trace every probe.
+        # The provider is not made global, since the MCP libraries would then trace every probe.
         self._provider = TracerProvider(
             resource=ours.merge(OTELResourceDetector().detect()), shutdown_on_exit=False
         )
@@ -74,7 +74,7 @@ class McpTracer:
             attributes[_NAME_ATTRIBUTES[method]] = name[:MAX_NAME_LENGTH]
         if method == "tools/call":
             attributes["gen_ai.operation.name"] = "execute_tool"
-        # URIs are too many to name spans by.
+        # A span's name leaves out resource URIs, since there are too many of them.
         title = f"{method} {name[:MAX_NAME_LENGTH]}" if method in ("tools/call", "prompts/get") else method
         context = propagate.extract(parent, Context())
         return McpSpan(self._tracer.start_span(title, context, trace.SpanKind.SERVER, attributes), context)

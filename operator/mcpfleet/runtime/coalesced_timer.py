@@ -1,10 +1,10 @@
-"""Puts off work that most calls end too early to need."""
+"""One timer for many callbacks, for work that most calls finish too early to need."""
 
 import asyncio
 from collections.abc import Callable
 
 _SECONDS = 0.05
-"""Half of the shortest timeout."""
+"""Half of the shortest timeout that a spec may set."""
 
 
 class CoalescedTimer(set[Callable[[], None]]):

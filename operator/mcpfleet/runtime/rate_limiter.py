@@ -1,4 +1,4 @@
-"""Rate limits on what we ask of the API server."""
+"""A rate limit for each key."""
 
 from collections.abc import Hashable
 from time import monotonic
@@ -16,7 +16,7 @@ class KeyedRateLimiter:
         self._sweep_at = 1024
 
     def delay(self, key: Hashable = None) -> float:
-        """Seconds until the key's next turn."""
+        """Seconds until the key has a token."""
         return self._buckets[key].wait(monotonic()) if key in self._buckets else 0
 
     def take(self, key: Hashable = None) -> None:
@@ -29,7 +29,7 @@ class KeyedRateLimiter:
             self._sweep_at = 1024 + 2 * len(self._buckets)
 
     def admit(self, key: Hashable = None) -> bool:
-        """Takes a turn if there is one now."""
+        """Takes a token if the key has one now."""
         if self.delay(key):
             return False
         self.take(key)

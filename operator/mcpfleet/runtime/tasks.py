@@ -10,16 +10,18 @@ T = TypeVar("T")
 class TaskSet:
     """Holds each task until it ends, since the event loop keeps only a weak reference."""
 
-    __slots__ = ("_tasks",)
+    __slots__ = ("_parent", "_tasks")
 
-    def __init__(self) -> None:
+    def __init__(self, parent: "TaskSet | None" = None) -> None:
+        """Each task also belongs to `parent`."""
+        self._parent = parent
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def __len__(self) -> int:
         return len(self._tasks)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work) if self._parent is None else self._parent.spawn(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task

@@ -18,14 +18,14 @@ class WakeUp:
             self._sleeper.set_result(None)
 
     async def wait(self, until: float) -> None:
-        """Returns at the monotonic time `until`, or when rung."""
+        """Returns at the monotonic time `until`, or when `wake` is called."""
         loop = asyncio.get_running_loop()
         sleeper: asyncio.Future[None] = loop.create_future()
         self._sleeper = sleeper
         if until == math.inf:
             return await sleeper
         now = monotonic()
-        if until - now > 2:  # Long sleeps end on shared ticks: a wake-up costs more than a probe.
+        if until - now > 2:  # Long sleeps end together, since waking the loop costs more than a probe.
             until = math.ceil(until / _TICK) * _TICK
         timer = loop.call_later(until - now + 0.001, self.wake)
         try:

@@ -1,6 +1,6 @@
 """Holds a server's last known catalogue, and decides when to read it again."""
 
-import math
+from collections.abc import Callable
 from time import monotonic
 
 from mcpfleet.api.tools import Tools
@@ -14,28 +14,32 @@ from mcpfleet.upstream.catalogue import Catalogue
 from mcpfleet.upstream.connection import Connection
 from mcpfleet.upstream.entries import TOOLS
 
-PROBES_PER_REREAD, PROBES_PER_REREAD_WHEN_TOLD = 6, 30
+PROBES_PER_REREAD = 6
+PROBES_PER_REREAD_WHEN_NOTIFIED = 30
 _CPU_SHARE = 0.05
-"""A server that announces change after change cannot keep us parsing."""
+"""The share of a core that one server can take by announcing changes."""
 
 
 class Cataloguer:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, clock: Callable[[], float] = monotonic) -> None:
+        self._clock = clock
         self.reservation = Reservation(budget)
         self.catalogue: Catalogue | None = None
         self.problem: Failure | None = None
         self.refreshed_at: str | None = None
         """The annotation's value when the last read began."""
-        self.reread_at = -math.inf
-        self.wanted_at = math.inf
+        self.reread_at = self._notified_reread_at = clock()
+        """The first check after this time reads again. It is later for a server that announces changes."""
+        self.wanted_at: float | None = None
         """When to read because of a change, without waiting for a timed check."""
-        self._rested_at = self._trusted_until = -math.inf
+        self._rested_at = clock()
+        """The earliest time at which the CPU share allows another read."""
         self._failed_reads = 0
         self._compared: tuple[Catalogue, Tools] | None = None
         self._unmatched: list[str] = []
 
     def unmatched(self, rules: Tools) -> list[str]:
-        """The rules that name no tool. Remembered, since every status asks."""
+        """The filter rules that name no tool. They are cached, since every status shows them."""
         if self.problem or not self.catalogue:
             return []
         if self._compared != (self.catalogue, rules):
@@ -44,21 +48,22 @@ class Cataloguer:
         return self._unmatched
 
     def due(self, connection: Connection) -> bool:
-        timed = max(self.reread_at, self._trusted_until) if connection.notifications.heard else self.reread_at
-        return monotonic() >= min(timed, self.wanted_at)
+        timed = self._notified_reread_at if connection.notifications.heard else self.reread_at
+        return self._clock() >= (timed if self.wanted_at is None else min(timed, self.wanted_at))
 
     def changed(self) -> None:
-        """The server says so."""
-        self.wanted_at = min(self.wanted_at, self._rested_at)
+        """The server announced a change, which is read as soon as the CPU share allows."""
+        if self.wanted_at is None:
+            self.wanted_at = self._rested_at
 
     def refresh(self) -> None:
-        """The user says so."""
-        self.wanted_at = -math.inf
+        """The user asked for a read, which is made at once."""
+        self.wanted_at = self._clock()
 
     def postpone(self) -> None:
         """Reads at the next check that passes. By then it may be another server."""
-        self.wanted_at = math.inf
-        self.reread_at = self._trusted_until = -math.inf
+        self.wanted_at = None
+        self.reread_at = self._notified_reread_at = self._clock()
 
     async def read(self, connection: Connection, desired: Desired, interval: float) -> None:
         self.postpone()
@@ -66,19 +71,18 @@ class Cataloguer:
             catalogue = await checks.read(connection, desired.spec, self.catalogue, self.reservation)
             if catalogue.timed_out and connection.excused() and self.catalogue:
                 return
-            if catalogue != self.catalogue:  # Followers compare by identity first.
+            if catalogue != self.catalogue:  # Listeners compare by identity first.
                 self.catalogue = catalogue
         finally:
             self.reservation.keep(self.catalogue.size if self.catalogue else 0)
         self.problem = fault_of(catalogue.of(TOOLS), desired.spec.tools) or catalogue.problem
         self.refreshed_at = desired.refreshed_at
         self._failed_reads = self._failed_reads + 1 if self.problem else 0
-        if not self.problem and desired.spec.tools.pins is None:  # A hostile server sends no notice.
-            self._trusted_until = monotonic() + interval * PROBES_PER_REREAD_WHEN_TOLD
-        wait = interval * PROBES_PER_REREAD
+        now, wait = self._clock(), interval * PROBES_PER_REREAD
         wait = backoff(self._failed_reads, wait) if self.problem else wait
-        self._rested_at = monotonic() + max(
-            catalogue.cost / _CPU_SHARE, self.reservation.budget.rest(catalogue.cost)
-        )
-        self.reread_at = max(monotonic() + wait, self._rested_at)
-        self.wanted_at = max(self.wanted_at, self._rested_at)
+        self._rested_at = now + max(catalogue.cost / _CPU_SHARE, self.reservation.budget.rest(catalogue.cost))
+        self.reread_at = self._notified_reread_at = max(now + wait, self._rested_at)
+        if not self.problem and desired.spec.tools.pins is None:  # Pins do not rely on the server's word.
+            self._notified_reread_at = max(now + interval * PROBES_PER_REREAD_WHEN_NOTIFIED, self._rested_at)
+        if self.wanted_at is not None:
+            self.wanted_at = max(self.wanted_at, self._rested_at)

@@ -4,7 +4,7 @@ import asyncio
 from time import monotonic
 
 from mcpfleet.api.spec import Health, HealthCall, McpServiceSpec
-from mcpfleet.protocol.errors import RpcError, excerpt
+from mcpfleet.protocol.errors import RpcError, SessionLost, Throttled, excerpt
 from mcpfleet.protocol.messages import value
 from mcpfleet.runtime.budget import Reservation
 from mcpfleet.runtime.failure import Failure
@@ -14,7 +14,7 @@ from mcpfleet.upstream.entries import KINDS, TOOLS, Entry
 
 
 async def probe(connection: Connection, health: Health, catalogue: Catalogue | None) -> float:
-    """Milliseconds that it took. Raises `Failure`."""
+    """Sends the probe or `health.call`, and returns the milliseconds that it took. Raises `Failure`."""
     try:
         if health.call is None:
             return await connection.probe(health.timeout)
@@ -38,6 +38,17 @@ async def _call(connection: Connection, call: HealthCall, catalogue: Catalogue |
     if value(result, "isError") or value(result, "resultType") == "input_required":
         blocks = value(result, "content", list[dict[str, object]]) or []
         raise RpcError(0, " ".join(str(block.get("text", "")) for block in blocks[:5]))
+
+
+async def confirm_session(connection: Connection, timeout: float) -> None:
+    """Raises `SessionLost` if the server now refuses to list its tools."""
+    try:
+        async with asyncio.timeout(timeout):
+            await connection.transport.request("tools/list", {})
+    except (TimeoutError, Throttled):
+        return
+    except (RpcError, Failure):
+        raise SessionLost from None
 
 
 async def read(

@@ -19,7 +19,7 @@ _STEP_OF = {
     "DnsFailure": "dns",
     "TlsError": "tls",
     **dict.fromkeys(("AddressNotAllowed", "AddressLookupFailed", "InvalidConfig", "ProxyError"), "connect"),
-    **dict.fromkeys(("ConnectionRefused", "ConnectionFailed", "CommandNotFound"), "connect"),
+    **dict.fromkeys(("ConnectionRefused", "ConnectionFailed", "CommandNotFound", "ProcessExited"), "connect"),
     **dict.fromkeys(("Unauthorized", "Forbidden", "HostNotAllowed"), "authorization"),
 }
 
@@ -32,7 +32,7 @@ class Step(NamedTuple):
     ms: float | None = None
 
 
-class _Deaf:
+class _NoWatcher:
     def on_notification(self, method: str, params: Fields) -> None: ...
 
     def on_noise(self, line: bytes) -> None: ...
@@ -45,7 +45,9 @@ async def diagnose(supervisor: Supervisor) -> list[Step]:
     target, spec = supervisor.desired.target, supervisor.desired.spec
     if isinstance(target, Blocked) or supervisor.desired.suspended:
         return [Step("config", False, f"{supervisor.health.reason}: {supervisor.health.message}")]
-    fresh = Connection(target, _Deaf()) if isinstance(target, HttpTarget) and not target.bridged else None
+    fresh = (
+        Connection(target, _NoWatcher()) if isinstance(target, HttpTarget) and not target.bridged else None
+    )
     passed = {"connect": "The process is running."}
     if fresh and isinstance(target, HttpTarget):
         passed = {
@@ -81,6 +83,8 @@ async def diagnose(supervisor: Supervisor) -> list[Step]:
                 else _STEP_OF.get(failure.reason, "authorization" if "OAuth" in failure.reason else at)
             )
             done[at] = Step(at, False, str(failure), _since(began))
+            if not fresh and at != "catalogue":
+                passed = {}  # A process that has not answered may not be running.
             # No answer at all shows only that the name resolves.
             passed = {"dns": passed["dns"]} if fresh and failure.reason == "Timeout" else passed
     finally:

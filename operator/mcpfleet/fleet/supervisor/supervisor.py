@@ -1,27 +1,28 @@
-"""Keeps one connection open, checked and catalogued, and its health true."""
+"""Keeps one connection to a server open, and reports the server's health."""
 
 import asyncio
 import logging
-import math
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from enum import Enum, auto
 from time import monotonic
 from typing import Protocol
 
-from mcpfleet.api.names import State, TransportType
+from mcpfleet.api.names import TransportType
 from mcpfleet.fleet.desired import Blocked, Desired
 from mcpfleet.fleet.redaction import KnownSecrets, Redactor
 from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.supervisor import checks
 from mcpfleet.fleet.supervisor.cataloguer import Cataloguer
-from mcpfleet.fleet.supervisor.draining import DrainingConnections
-from mcpfleet.fleet.supervisor.probe_schedule import ProbeSchedule
+from mcpfleet.fleet.supervisor.failed_calls import RUN, FailedCalls, Layer
+from mcpfleet.fleet.supervisor.monitor import Monitor
 from mcpfleet.health.tracker import Health
 from mcpfleet.protocol.errors import NotTaken, RpcError, SessionLost, Throttled, excerpt
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
+from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.runtime.token_bucket import TokenBucket
-from mcpfleet.runtime.wakeup import WakeUp
 from mcpfleet.upstream.catalogue import Catalogue
 from mcpfleet.upstream.connection import Connection
 from mcpfleet.upstream.handshake import ServerInfo
@@ -29,14 +30,11 @@ from mcpfleet.upstream.targets import HttpTarget, StdioTarget
 
 log = logging.getLogger(__name__)
 
-INTERVAL, PUBLIC_INTERVAL = 10.0, 60.0
-PROMPT_GAP = 1.0
-"""Attempts that something asks for are at least this far apart."""
 CANNOT_WORK = ("AddressNotAllowed", "InvalidConfig")
 
 
 class Down(Failure):
-    """There is no connection to send a call on. Health says why."""
+    """There is no connection to send a call on. The reason is that of the service's health."""
 
 
 class SupervisorListener(Protocol):
@@ -45,32 +43,47 @@ class SupervisorListener(Protocol):
     def supervisor_heard(self, method: str, params: Fields) -> None: ...
 
 
+class Phase(Enum):
+    """What a supervisor is doing. Each phase has at most one task, which is cancelled when it ends."""
+
+    STOPPED = auto()
+    """Suspended, blocked or dismissed. A call does not start it."""
+    CONNECTING = auto()
+    CONNECTED = auto()
+    WAITING = auto()
+    """Waiting for the time of the next attempt."""
+    IDLE = auto()
+    """Closed by `keepAlive: false` until the next call."""
+
+
 class Supervisor:
     def __init__(self, runtime: FleetRuntime, desired: Desired, namespace: str) -> None:
         self.desired = desired
         self.runtime = runtime
         self.budget = runtime.budget(namespace)
-        self.health = Health()
+        self.health = Health(first_retry=runtime.limits.first_retry)
+        self.cataloguer = Cataloguer(self.budget)
+        self.failed_calls = FailedCalls()
         self.listeners: list[SupervisorListener] = []
+        self.subscriptions: Counter[str] = Counter()
+        self.phase = Phase.STOPPED
         self.connection: Connection | None = None
         self.server_info: ServerInfo | None = None
         self.transport_type: TransportType | None = None
         self.settled = False
+        """Whether health describes the present spec."""
         self.restarted_at: str | None = None
         self.refreshed_at: str | None = None
         """The annotations' values, once they have been acted on."""
-        self.subscriptions: Counter[str] = Counter()
-        self.cataloguer = Cataloguer(self.budget)
-        self._schedule = ProbeSchedule(self.cataloguer)
-        self._secrets = KnownSecrets()
         self._task: asyncio.Task[None] | None = None
-        self._draining = DrainingConnections(runtime)
-        self._wakeup = WakeUp()
-        self._outcome: asyncio.Event | None = None
+        self._monitor: Monitor | None = None
+        self._draining = TaskSet(runtime.tasks)
+        self._attempt_ended: asyncio.Event | None = None
         """Exists while a caller waits for a connection."""
+        self._retry_at = self._next_prompt = monotonic()
         self._public = False
-        self._retry_at = self._held_until = self._prompted_at = -math.inf
         self._probe_rank = 0
+        self._secrets = KnownSecrets()
         self._noise = TokenBucket(rate=0.2, burst=10)
 
     @property
@@ -79,31 +92,33 @@ class Supervisor:
 
     @property
     def interval(self) -> float:
-        return self.desired.spec.health.interval or (PUBLIC_INTERVAL if self._public else INTERVAL)
+        limits = self.runtime.limits
+        return self.desired.spec.health.interval or (
+            limits.public_interval if self._public else limits.interval
+        )
 
     @property
     def redactor(self) -> Redactor:
         return self._secrets.redactor(self.desired)
 
-    # Being told what to do.
+    # What the spec asks for.
 
     def start(self) -> None:
-        desired, target = self.desired, self.desired.target
+        target = self.desired.target
         self.stop()
-        self.settled = False
-        self._held_until, self._probe_rank = -math.inf, 0
-        if desired.suspended:
+        self.settled, self._probe_rank, self.failed_calls = False, 0, FailedCalls()
+        if self.desired.suspended:
             self.health.suspend()
             if self._draining:
-                self._task = self.runtime.spawn(self._drain())
+                self._enter(Phase.STOPPED, self._drain)
             else:
                 self.health.drained()
         elif isinstance(target, Blocked):
             self.health.blocked(Failure(target.reason, target.message), target.stalled)
         else:
-            self._task = self.runtime.spawn(self._run())
+            self._enter(Phase.CONNECTING, self._connect_first)
             return self._publish()
-        self._conclude()
+        self._settle()
 
     def configure(self, desired: Desired) -> None:
         before, self.desired = self.desired, desired
@@ -116,29 +131,26 @@ class Supervisor:
             if connectable and not (only_credentials and self.health.ready):
                 self.health.reset()
             return self.start()
-        if _proof(before) != _proof(desired):
+        if _check_settings(before) != _check_settings(desired):
             self.settled = False
             self.check_soon()
         if before.refreshed_at != desired.refreshed_at or before.spec.tools != desired.spec.tools:
             self.cataloguer.refresh()
-            if not self.connection:
-                self._retry_at = -math.inf
+            self._retry_by(monotonic())
         if desired.ready_at not in (None, before.ready_at) and not self.health.ready:
-            self._retry_at = -math.inf
-        self._wakeup.wake()
+            self._retry_by(monotonic())
+        if self._monitor:
+            self._monitor.reschedule()
         self._publish()
 
     def stop(self) -> None:
-        if self._task:
-            self._task.cancel()
-            self._task = None
-        self._retire()
+        self._enter(Phase.STOPPED)
 
     def dismiss(self) -> None:
         self.stop()
         self.cataloguer.reservation.close()
         self.health.suspend()
-        self._conclude()
+        self._settle()
 
     async def subscribe(self, added: set[str], removed: set[str]) -> None:
         self.subscriptions = self.subscriptions + Counter(added) - Counter(removed)
@@ -148,259 +160,245 @@ class Supervisor:
                     set(self.subscriptions), self.desired.spec.timeouts.connect
                 )
 
-    # Serving calls.
+    # Calls.
 
     async def acquire(self) -> Connection:
-        """The connection, after one prompt attempt if there is none."""
-        if (wait := self._held_until - monotonic()) > 0:
-            raise Throttled("RateLimited", "The server is limiting our rate.", wait)
-        if not self.connection and self._task and not self.desired.suspended:
-            self._outcome = self._outcome or asyncio.Event()
-            self._wakeup.wake()
-            await self._outcome.wait()
-        if not self.connection:
-            raise Down(self.health.reason, self.health.message)
-        return self.connection
+        """Returns the connection. If there is none, it first makes one attempt without the backoff."""
+        if not self.connection and self.phase is not Phase.STOPPED:
+            self._attempt_ended = self._attempt_ended or asyncio.Event()
+            self._retry_by(self._next_prompt)
+            await self._attempt_ended.wait()
+        if self.connection:
+            return self.connection
+        if self.health.reason == "RateLimited":
+            raise Throttled(self.health.reason, self.health.message, self.runtime.limits.attempt_gap)
+        raise Down(self.health.reason, self.health.message)
 
-    def call_succeeded(self, connection: Connection) -> None:
-        if connection is self.connection and self.desired.spec.health.call is None:
-            state = self.health.state
-            self.health.passed()
-            if self.health.state is not state:
-                self._publish()
-
-    def call_errored(self, connection: Connection, error: RpcError) -> None:
-        """The server answered a call with a JSON-RPC error."""
-
-    async def call_failed(self, connection: Connection, failure: Failure) -> bool:
-        """True when the call was not taken, and another connection may take it."""
-        if isinstance(failure, Throttled):
-            self._held_until = monotonic() + failure.retry_after
-            return False
-        if not isinstance(failure, NotTaken):
+    def call_succeeded(self, connection: Connection, caller: str = "") -> None:
+        if connection is not self.connection:
+            return
+        health, state, impairment = self.health, self.health.state, self.health.impairment
+        self.failed_calls.succeeded(caller)
+        health.impairment = self.cataloguer.problem
+        if self.desired.spec.health.call is None:
+            health.passed()
+        elif health.impairment is not impairment:
             self.check_soon()
+        if health.state is not state or health.impairment is not impairment:
+            self._publish()
+
+    def call_errored(self, connection: Connection, error: RpcError | Failure, caller: str = "") -> None:
+        """Counts a call that got a JSON-RPC error, or that failed and will not be sent again."""
+        if connection is not self.connection:
+            return
+        renew = self.failed_calls.failed(caller, error)
+        if problem := self.failed_calls.problem:
+            self.health.impaired(problem)
+            self._publish()
+        if renew and connection.transport_type is not TransportType.STDIO and not connection.transport.modern:
+            self._renew()
+        elif self.failed_calls.total >= RUN or Layer.of(error) in (Layer.SESSION, Layer.TRANSPORT):
+            self.check_soon()
+
+    async def call_failed(self, connection: Connection, failure: Failure, caller: str = "") -> bool:
+        """Returns True when the server did not take the call, and another connection may."""
+        if isinstance(failure, Throttled):  # It concerns that caller and tool alone.
             return False
-        if failure.reason == "Unauthorized":
-            await self.runtime.reread_secrets(self.desired.key)
-            if self.desired.target == connection.target:
-                self._lose(connection, failure)
-                return False
-        self._renew(connection)
-        return True
+        self.call_errored(connection, failure, caller)
+        return isinstance(failure, NotTaken) and await self._refused(connection, failure)
 
     def check_soon(self) -> None:
-        self._schedule.suspect = True
-        self._wakeup.wake()
+        if self._monitor:
+            self._monitor.check_soon()
 
     # The connection's Watcher.
 
     def on_notification(self, method: str, params: Fields) -> None:
-        if method.endswith("/list_changed"):
-            self.cataloguer.changed()
-            self._wakeup.wake()
-        else:
+        if not method.endswith("/list_changed"):
             for listener in self.listeners:
                 listener.supervisor_heard(method, params)
+            return
+        self.cataloguer.changed()
+        if self._monitor:
+            self._monitor.reschedule()
 
     def on_noise(self, line: bytes) -> None:
         if not self._noise.wait(monotonic()):
             self._noise.take()
-            shown = self.redactor.line(excerpt(line))
-            self._log(logging.INFO, "Skipped output that is not JSON-RPC", line=shown)
+            self._log(logging.INFO, "Skipped output that is not JSON-RPC", line=excerpt(line))
 
     def on_drop(self, connection: Connection) -> None:
-        failure = connection.transport.failure
-        if isinstance(failure, SessionLost):
-            self._renew(connection)
+        if connection is not self.connection:
+            return
+        if isinstance(failure := connection.transport.failure, SessionLost):
+            self.failed_calls.session_lost()
+            self._renew()
         elif failure:
-            self._lose(connection, failure)
-        elif connection is self.connection:
-            self.cataloguer.changed()  # A notice may have been missed.
+            self._lose(failure)
+        else:
+            self.cataloguer.changed()  # A notification may have been missed.
             self.check_soon()
 
-    # The loop.
+    # Changes of phase.
 
-    async def _run(self) -> None:
-        if isinstance(self.desired.target, StdioTarget):
-            await self._draining.wait(1.5)  # The old process may hold a lock or a port.
-        if not self._outcome:
-            await self.runtime.first_attempts.wait()
-        while True:
-            try:
-                if connection := await self._attempt():
-                    await self._watch(connection)
-            except Exception as error:
-                self._log(logging.ERROR, "Supervising failed", error=self.redactor.line(repr(error)))
-                self._retire()
-                self._attempt_failed(Failure("InternalError", "The operator failed. Its log has more."), 0)
-            await self._rest()
+    def _enter(self, phase: Phase, work: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Ends the present phase. A task that calls this is cancelled too, and must return."""
+        if self._task:
+            self._task.cancel()
+        if self.connection:
+            self._draining.spawn(self.connection.close(drain=True))
+        self.phase, self.connection, self._monitor = phase, None, None
+        self._task = self.runtime.spawn(self._run(work)) if work else None
+
+    def _retry(self, when: float) -> None:
+        self._retry_at = when
+        self._enter(Phase.WAITING, self._connect_later)
+
+    def _retry_by(self, when: float) -> None:
+        if self.phase is Phase.IDLE or (self.phase is Phase.WAITING and when < self._retry_at):
+            self._retry(when)
+
+    def _renew(self) -> None:
+        """Replaces the connection. Health changes only if that fails."""
+        self._retry(self._next_prompt)
+
+    def _lose(self, failure: Failure, ms: float = 0) -> None:
+        self.failed_calls = FailedCalls()
+        self._retry(monotonic() + self.health.lost(failure, ms, self.desired.spec.reconnect.max_delay))
+        self._settle()
+
+    async def _refused(self, connection: Connection, failure: Failure) -> bool:
+        """Gives up a connection on which a request was refused. Returns True if a new one may do better."""
+        if failure.reason == "Unauthorized":
+            await self.runtime.reread_secrets(self.desired.key)
+            if self.desired.target == connection.target:
+                if connection is self.connection:
+                    self._lose(failure)
+                return False
+        if connection is self.connection:
+            self.failed_calls.session_lost()
+            self._renew()
+        return True
+
+    def _attempt_failed(self, failure: Failure, ms: float) -> None:
+        reconnect = self.desired.spec.reconnect
+        if isinstance(failure, Throttled):
+            self.health.postponed(failure, wait := min(failure.retry_after, reconnect.max_delay))
+        else:
+            give_up_after = 1 if failure.reason in CANNOT_WORK else reconnect.unreachable_after
+            wait = self.health.attempt_failed(failure, ms, give_up_after, reconnect.max_delay)
+        self.failed_calls = FailedCalls()
+        self._retry(monotonic() + wait)
+        self._settle()
+
+    # The task of each phase.
+
+    async def _run(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except Exception as error:
+            self._log(logging.ERROR, "Supervising failed", error=repr(error))
+            self._attempt_failed(Failure("InternalError", "The operator failed. Its log has more."), 0)
 
     async def _drain(self) -> None:
         await self._draining.wait()
         self.health.drained()
         self._publish()
 
-    async def _rest(self) -> None:
-        while True:
-            prompt = self._prompted_at + PROMPT_GAP if self._outcome else math.inf
-            if monotonic() >= (due := max(min(self._retry_at, prompt), self._held_until)):
-                break
-            await self._wakeup.wait(due)
-        if self._outcome or self.health.ready:
-            self._prompted_at = monotonic()
-        if not self._outcome:
-            await self.runtime.retries.wait()
+    async def _connect_first(self) -> None:
+        if isinstance(self.desired.target, StdioTarget):
+            await self._draining.wait(1.5)  # The old process may hold a lock or a port.
+        if not self._attempt_ended:
+            await self.runtime.first_attempts.wait()
+        await self._connect()
 
-    async def _attempt(self) -> Connection | None:
-        desired, began = self.desired, monotonic()
-        assert isinstance(desired.target, HttpTarget | StdioTarget)
-        connection = Connection(desired.target, self)
+    async def _connect_later(self) -> None:
+        await asyncio.sleep(self._retry_at - monotonic())
+        if self._attempt_ended or self.health.ready:
+            self._next_prompt = monotonic() + self.runtime.limits.attempt_gap
+        if not self._attempt_ended:
+            await self.runtime.retries.wait()
+        self.phase = Phase.CONNECTING
+        await self._connect()
+
+    async def _connect(self) -> None:
+        target, began = self.desired.target, monotonic()
+        assert isinstance(target, HttpTarget | StdioTarget)
+        connection = Connection(target, self)
         try:
-            await connection.open(self.runtime.policy, self.budget, desired.spec.timeouts)
-            self._public = connection.public
-            connection.notifications.start()
-            ms = (monotonic() - began) * 1000
-            await self.cataloguer.read(connection, desired, self.interval)
-            ms = await self._first_probe(connection) or ms
-            await connection.notifications.subscribe(set(self.subscriptions), desired.spec.timeouts.connect)
-            if connection.transport.failure:
-                raise connection.transport.failure
+            ms = await self._open(connection)
         except BaseException as error:
-            self._draining.close(connection)
+            self._draining.spawn(connection.close(drain=True))
             if not isinstance(error, Failure):
                 raise
             if error.reason == "Unauthorized" and self.health.reason != error.reason:
                 await self.runtime.reread_secrets(self.desired.key)
-            self._attempt_failed(error, (monotonic() - began) * 1000)
-            return None
-        self.connection, self.server_info = connection, connection.server_info
-        self.transport_type = connection.transport_type
-        self.health.impairment = self.cataloguer.problem
+            return self._attempt_failed(error, (monotonic() - began) * 1000)
+        self.phase, self.connection = Phase.CONNECTED, connection
+        self._monitor = monitor = Monitor(connection, self)
+        self.server_info, self.transport_type = connection.server_info, connection.transport_type
+        self.health.impairment = self.failed_calls.problem or self.cataloguer.problem
         self.health.connected(ms)
-        self._conclude()
-        return connection
+        self._settle()
+        await self._watch(connection, monitor)
 
-    async def _first_probe(self, connection: Connection) -> float | None:
-        prober = connection.prober
+    async def _open(self, connection: Connection) -> float:
+        """Makes the handshake, reads the catalogue and subscribes. Returns the latency in milliseconds."""
+        desired, began = self.desired, monotonic()
+        await connection.open(self.runtime.policy, self.budget, desired.spec.timeouts)
+        ms, self._public = (monotonic() - began) * 1000, connection.public
+        connection.notifications.start()
+        await self.cataloguer.read(connection, desired, self.interval)
+        prober, health = connection.prober, self.desired.spec.health
         if not prober.proven:
-            prober.rank = self._probe_rank  # Spares a wait for methods that it is known to ignore.
-        elif not self.desired.spec.health.call and connection.transport_type is not TransportType.STDIO:
-            return None  # The handshake was one. With a process, it measured only the start.
-        with suppress(Throttled):
-            ms = await checks.probe(connection, self.desired.spec.health, self.catalogue)
-            self._probe_rank = prober.rank
-            return ms
-        return None
+            prober.rank = self._probe_rank  # This skips the methods that the server is known to ignore.
+        # The handshake counts as the first check. For stdio it times start-up, so it is not used as latency.
+        if not prober.proven or health.call or connection.transport_type is TransportType.STDIO:
+            with suppress(Throttled):
+                ms = await checks.probe(connection, health, self.catalogue)
+                self._probe_rank = prober.rank
+        await connection.notifications.subscribe(set(self.subscriptions), desired.spec.timeouts.connect)
+        if connection.transport.failure:
+            raise connection.transport.failure
+        return ms
 
-    def _attempt_failed(self, failure: Failure, ms: float) -> None:
-        reconnect = self.desired.spec.reconnect
-        if isinstance(failure, Throttled):
-            self._retry_at = self._held_until = monotonic() + failure.retry_after
-            self.health.postponed(failure, failure.retry_after)
-        else:
-            give_up_after = 1 if failure.reason in CANNOT_WORK else reconnect.unreachable_after
-            wait = self.health.attempt_failed(failure, ms, give_up_after, reconnect.max_delay)
-            self._retry_at = monotonic() + wait
-        self._conclude()
+    async def _watch(self, connection: Connection, monitor: Monitor) -> None:
+        while await monitor.wait_for_check():
+            settings = _check_settings(self.desired)
+            if ended := await monitor.check():
+                failure, ms = ended
+                if isinstance(failure, SessionLost) or failure.reason == "Unauthorized":
+                    await self._refused(connection, failure)
+                else:
+                    self._lose(failure, ms)
+                return
+            if settings == _check_settings(self.desired):
+                self._settle()
+        self._enter(Phase.IDLE)
+        self.health.idle()
+        self._publish()
 
-    async def _watch(self, connection: Connection) -> None:
-        schedule = self._schedule
-        schedule.start(self.interval)
-        connection.last_used = monotonic()  # A slow start is not idle time.
-        while self.connection is connection:
-            now, prompted_at = monotonic(), schedule.prompted_check()
-            timed_at = schedule.timed_check(
-                self.desired.spec, self.interval, self.health.consecutive_failures
-            )
-            due, idle_at = max(min(prompted_at, timed_at), self._held_until), self._idle_at(connection, now)
-            if now >= idle_at:
-                self._retire()
-                self._retry_at = math.inf
-                self.health.idle()
-                self._publish()
-            elif now >= due:
-                await (self.runtime.checks if now >= prompted_at else self.runtime.timed_checks).wait()
-                if self.connection is connection:
-                    await self._check(connection)
-                schedule.checked(prompted=now >= prompted_at)
-            else:
-                await self._wakeup.wait(min(due, idle_at))
+    # Reporting.
 
-    def _idle_at(self, connection: Connection, now: float) -> float:
-        """When to close the connection for want of use, or to look again."""
-        spec = self.desired.spec
-        if spec.keep_alive:
-            return math.inf
-        needed = connection.busy or self.subscriptions or self.health.state is not State.HEALTHY
-        return (now if needed or not self.settled else connection.last_used) + spec.timeouts.idle
-
-    async def _check(self, connection: Connection) -> None:
-        began, desired = monotonic(), self.desired
-        suspect, self._schedule.suspect = self._schedule.suspect, False
-        try:
-            ms = await checks.probe(connection, desired.spec.health, self.catalogue)
-            if self.cataloguer.due(connection):
-                await self.cataloguer.read(connection, self.desired, self.interval)
-        except Failure as failure:
-            if connection is self.connection:
-                await self._check_failed(connection, failure, (monotonic() - began) * 1000, suspect)
-        else:
-            if connection is self.connection:
-                self.health.impairment = self.cataloguer.problem
-                self.health.passed(ms)
-        if connection is self.connection and _proof(desired) == _proof(self.desired):
-            self._conclude()
-
-    async def _check_failed(self, connection: Connection, failure: Failure, ms: float, suspect: bool) -> None:
-        if failure.reason == "Timeout" and connection.excused():
-            return
-        if isinstance(failure, Throttled | SessionLost) or failure.reason == "Unauthorized":
-            await self.call_failed(connection, failure)
-            return
-        self.cataloguer.postpone()
-        # A refusal on top of a dropped stream, or a bridge's verdict, needs no second opinion.
-        certain = isinstance(failure, NotTaken) and (suspect or connection.bridged)
-        if certain or self.health.check_failed(failure, ms, self.desired.spec.health.failure_threshold):
-            self._lose(connection, failure, ms)
-
-    # Letting go of a connection.
-
-    def _renew(self, connection: Connection) -> None:
-        """Replaces it at once, with no change of state unless that fails."""
-        if connection is self.connection:
-            self._retire()
-            self._retry_at = self._prompted_at + PROMPT_GAP
-
-    def _lose(self, connection: Connection, failure: Failure, ms: float = 0) -> None:
-        if connection is self.connection:
-            self._retire()
-            wait = self.health.lost(failure, ms, self.desired.spec.reconnect.max_delay)
-            self._retry_at = monotonic() + wait
-            self._conclude()
-
-    def _retire(self) -> None:
-        if self.connection:
-            self._draining.close(self.connection)
-            self.connection = None
-            self._wakeup.wake()
-
-    def _conclude(self) -> None:
+    def _settle(self) -> None:
+        """Publishes the outcome of an attempt or a check, and wakes the callers that wait for it."""
         if not self.desired.starting:
             self.restarted_at = self.desired.restarted_at
         self.settled, self.refreshed_at = True, self.cataloguer.refreshed_at
         self._publish()
-        if self._outcome:
-            self._outcome.set()
-            self._outcome = None
+        if self._attempt_ended:
+            self._attempt_ended.set()
+            self._attempt_ended = None
 
     def _publish(self) -> None:
         for listener in self.listeners:
             listener.supervisor_changed()
 
-    def _log(self, level: int, message: str, **fields: str) -> None:
+    def _log(self, level: int, message: str, **texts: str) -> None:
+        fields = {name: self.redactor.line(text) for name, text in texts.items()}
         log.log(level, message, extra={"service": "/".join(self.desired.key), **fields})
 
 
-def _proof(desired: Desired) -> object:
-    """What a spec asks of an open connection. When it changes, earlier checks no longer count."""
+def _check_settings(desired: Desired) -> object:
+    """The parts of a spec that say what a check is. When they change, earlier checks no longer count."""
     return desired.spec.health.call, desired.spec.tools.declared is None
