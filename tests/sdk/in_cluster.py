@@ -11,7 +11,7 @@ import pytest
 import trustme
 
 from mcpfleet import ForbiddenError, MCPStore, UnavailableError
-from mcpfleet.sdk.auth import PROJECTED_TOKEN
+from mcpfleet.sdk._token_file import PROJECTED_TOKEN
 from tests.sdk.scripted import ScriptedServers
 from tests.support.cluster import RBAC, Cluster
 from tests.support.operators import MCPFLEET, Operator

@@ -9,7 +9,7 @@ from mcpfleet.api.info import Json
 from mcpfleet.api.names import AUDIENCE, GROUP, PLURAL, mcp_path
 from mcpfleet.configs.manifests import to_yaml
 from mcpfleet.sdk._client.client import FleetClient
-from mcpfleet.sdk.auth import PROJECTED_TOKEN
+from mcpfleet.sdk._token_file import PROJECTED_TOKEN
 from mcpfleet.sdk.errors import McpFleetError
 
 _RBAC = "rbac.authorization.k8s.io"

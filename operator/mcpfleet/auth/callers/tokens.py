@@ -16,6 +16,10 @@ from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
 MAX_TOKENS = 10_000
 _POD_UID = "authentication.kubernetes.io/pod-uid"
+_EXPIRED = (
+    "The token has expired. In a Pod, read the projected token's file again for each request, "
+    "as mcpfleet.sdk.auth.TokenFileAuth does. `mcpfleet token -n NAMESPACE` prints a new one."
+)
 _CLAIM_CHECKS: jwt.types.Options = {
     "verify_signature": False,
     "verify_aud": True,
@@ -49,6 +53,8 @@ class Tokens:
         try:
             claims = jwt.decode(token, options=_CLAIM_CHECKS, audience=AUDIENCE)
             genuine = await self._signatures.genuine(token)
+        except jwt.ExpiredSignatureError:
+            raise Refused(401, _EXPIRED) from None
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError):
             raise _unknown() from None
         if genuine is False:

@@ -13,7 +13,7 @@ from mcpfleet.kube.kinds import ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Kind, Objec
 from mcpfleet.runtime.single_flight import SingleFlight
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.cluster import Cluster
-from mcpfleet.sdk.auth import PROJECTED_TOKEN, read_token
+from mcpfleet.sdk._token_file import PROJECTED_TOKEN, read_token
 
 _LIFETIME_SECONDS = 3600
 _REREAD_SECONDS = 60.0
