@@ -11,23 +11,9 @@ import fastmcp
 import jwt
 import pytest
 
-from mcpfleet.apps.dev.cache import installed
 from mcpfleet.sdk.auth import TokenFileAuth
 from tests.sdk.scripted import text
-from tests.support.tools import ROOT, skips_if_missing
-
-FRAMEWORKS = ["openai-agents==0.30.0", "pydantic-ai-slim[mcp]==2.85.0", "langchain[mcp]==1.7.1"]
-
-
-@skips_if_missing
-def frameworks():
-    """A folder for PYTHONPATH. The frameworks are large, and their pins are not ours to follow."""
-
-    def install(folder):
-        uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
-        subprocess.run([*uv, "--compile-bytecode", "--target", folder, *FRAMEWORKS], check=True)
-
-    return installed("frameworks", [sys.implementation.cache_tag, *FRAMEWORKS], install)
+from tests.support.tools import ROOT, frameworks
 
 
 def test_each_recipe_sends_the_new_token(operator, namespace, serve, tmp_path):

@@ -22,6 +22,7 @@ CONFORMANCE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 PLAYWRIGHT_MCP = "@playwright/mcp@0.0.88"
 AXE = "axe-core@4.14.1"
 OIDC = "oidc-provider@9.16.1"
+FRAMEWORKS = ["openai-agents==0.30.0", "pydantic-ai-slim[mcp]==2.85.0", "langchain[mcp]==1.7.1"]
 TYPESCRIPT_SDKS = ["@modelcontextprotocol/sdk@1.32.3", "@modelcontextprotocol/client@2.6.0"]
 
 
@@ -72,6 +73,17 @@ def npm_packages(*specs):
         subprocess.run([*command, *specs], env=node_env(), check=True)
 
     return installed("npm", specs, install) / "node_modules"
+
+
+@skips_if_missing
+def frameworks():
+    """A folder for PYTHONPATH. The frameworks are large, and their pins are not ours to follow."""
+
+    def install(folder):
+        uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
+        subprocess.run([*uv, "--compile-bytecode", "--target", folder, *FRAMEWORKS], check=True)
+
+    return installed("frameworks", [sys.implementation.cache_tag, *FRAMEWORKS], install)
 
 
 @skips_if_missing
@@ -131,7 +143,7 @@ def install_all():
         control_plane_programs()
     except DevError as error:
         sys.exit(str(error))
-    tools = [node, helm, actionlint, chromium, promtool]
+    tools = [node, helm, actionlint, chromium, promtool, frameworks]
     tools += [partial(debian_program, name) for name in ("docker-registry", "lua5.4")]
     tools += [partial(debian_program, "busybox", "busybox-static")]
     tools += [partial(npm_packages, each) for each in (EVERYTHING, CONFORMANCE, OIDC, PLAYWRIGHT_MCP, AXE)]
