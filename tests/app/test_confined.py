@@ -9,7 +9,8 @@ import trustme
 import yaml
 
 from mcpfleet.api.names import API_VERSION, KIND
-from tests.controller.looking import from_secret, listed
+from tests.controller.looking import condition, from_secret, listed
+from tests.support.cluster import RBAC
 from tests.support.tools import helm
 from tests.support.waiting import eventually
 
@@ -98,3 +99,26 @@ def test_local_may_use_a_distant_api_server_for_listed_namespaces_and_tls_rotate
     second.private_key_pem.write_to_path(key)
     eventually(lambda: answers(new))
     assert not answers(old)
+
+
+def test_a_denied_kind_stops_only_the_services_that_need_it(start_operator, spare_namespace, witness):
+    namespace, home = spare_namespace, start_operator.home
+    kubeconfig = home.kubeconfig(charts_token(home, namespace))
+    path = f"/apis/{RBAC}/namespaces/{namespace}/roles/mcpfleet-services"
+    rules = namespace.cluster.request("GET", path)["rules"]
+    fewer = [rule for rule in rules if rule["resources"] != ["networkpolicies"]]
+    namespace.put(RBAC, "Role", "mcpfleet-services", rules=fewer)
+    namespace.apply("remote", witness.spec)
+    namespace.apply("pod", {"command": "server"})
+    options = ["--name=mcpfleet", f"--namespace={namespace}", "--allow-address=127.0.0.1"]
+    operator = start_operator(*options, local=False, kubeconfig=kubeconfig)
+
+    namespace.wait("remote")
+    status = namespace.wait("pod", "initializing", "ReferenceUnreadable")
+    assert "networkpolicies" in condition(status, "Ready")["message"]
+    assert operator.metric("mcpfleet_watch_age_seconds", resource="networkpolicies") > 4
+    assert operator.metric("mcpfleet_watch_age_seconds", resource="deployments") is not None
+
+    namespace.put(RBAC, "Role", "mcpfleet-services", rules=rules)
+    namespace.wait("pod", "initializing", "PodStarting")
+    eventually(lambda: "mcp-pod" in namespace.kubectl("get", "deployments").stdout)

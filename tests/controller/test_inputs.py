@@ -6,7 +6,6 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.inputs import Inputs
 from mcpfleet.controller.resource import UnusableSpec
 from mcpfleet.kube.kinds import CONFIG_MAP, SECRET
-from mcpfleet.runtime.fair_queue import FairQueue
 from tests.controller.looking import from_secret
 
 
@@ -61,11 +60,3 @@ def test_a_fault_is_named_and_no_value_is(reason, named, given):
     assert raised.value.blocked.reason == reason
     assert named in str(raised.value)
     assert "hunter2" not in str(raised.value)
-
-
-def test_namespaces_take_turns_at_writing():
-    turns = FairQueue()
-    for key in [("large", "a"), ("large", "b"), ("large", "a"), ("large", "c"), ("small", "a")]:
-        turns.add(key)
-    assert [turns.pop() for _ in range(4)] == [("large", "a"), ("small", "a"), ("large", "b"), ("large", "c")]
-    assert not turns

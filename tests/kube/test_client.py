@@ -45,11 +45,10 @@ async def test_an_object_goes_through_every_verb(kube, namespace):
     assert await kube.find(kind, ns, "c") is None
 
 
-async def test_a_list_follows_its_pages(kube, namespace, monkeypatch):
-    monkeypatch.setattr("mcpfleet.kube.client._METADATA_PAGE", 2)
+async def test_a_list_follows_its_pages(kube, namespace):
     for name in "abcde":
         namespace.secret(name, key="value")
-    pages = [page async for page in kube.pages(kinds.SECRET, namespace.name, metadata_only=True)]
+    pages = [page async for page in kube.pages(kinds.SECRET, namespace.name, 2, metadata_only=True)]
     assert [[it["metadata"]["name"] for it in page["items"]] for page in pages] == [
         ["a", "b"],
         ["c", "d"],
@@ -57,7 +56,7 @@ async def test_a_list_follows_its_pages(kube, namespace, monkeypatch):
     ]
 
 
-async def test_a_follower_reports_a_deletion_that_an_expired_watch_hid(kube, namespace):
+async def test_an_informer_reports_a_deletion_that_it_did_not_watch(kube, namespace):
     seen = {}
     namespace.secret("kept", key="1")
     namespace.secret("deleted", key="1")
@@ -67,7 +66,6 @@ async def test_a_follower_reports_a_deletion_that_an_expired_watch_hid(kube, nam
     task.cancel()
 
     namespace.kubectl("delete", "secret", "deleted")
-    informer._since = "1"  # Older than anything that the API server remembers.
     task = asyncio.create_task(informer.run())
     await eventually_async(lambda: seen[namespace.name, "deleted"] is None)
     namespace.secret("large", key="x" * 900_000)

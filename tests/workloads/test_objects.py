@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import AsyncExitStack
 from dataclasses import replace
 
 import pytest
@@ -15,7 +16,9 @@ from mcpfleet.fleet.desired import Blocked
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
 from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.runtime.work_queue import WorkQueue
 from mcpfleet.upstream.targets import HttpTarget
+from tests.controller.fixtures import running
 from tests.support.waiting import eventually_async
 from tests.workloads.images import Registry
 
@@ -30,17 +33,25 @@ class Replica:
 
     def __init__(self, kube, namespace, image, leading, **settings):
         self.kube, self.namespace, self.leading = kube, namespace, leading
-        self.wanted, self.targets = {}, {}
+        self.wanted, self.targets, self.queue = {}, {}, WorkQueue("reconcile")
+        self.stack = AsyncExitStack()
         settings = Settings(image, operator_namespace="mcpfleet", **settings)
         self.workloads = Workloads(
             kube,
             AddressPolicy(local=True),
             settings,
             [namespace.name],
-            lambda: KEY,
+            KEY,
             lambda: self.leading,
-            self.again,
+            self.queue,
         )
+
+    async def run(self):
+        async def reconcile(key):
+            if key[1] in self.wanted:
+                self.again(key)
+
+        await self.queue.run(reconcile)
 
     def again(self, key):
         self.targets[key[1]] = self.workloads.apply(self.wanted[key[1]])
@@ -75,20 +86,20 @@ class Replica:
 
 @pytest.fixture
 async def start(spare_cluster, spare_namespace):
-    started = []
     spare_cluster.kubectl(
         "label", "namespace", spare_namespace, "pod-security.kubernetes.io/enforce=restricted"
     )
 
     async def start(image="mcpfleet:1", leading=True, **settings):
-        started.append(Replica(kube, spare_namespace, image, leading, **settings))
-        await started[-1].workloads.start()
-        return started[-1]
+        replica = Replica(kube, spare_namespace, image, leading, **settings)
+        informers = replica.workloads.informers
+        await replica.stack.enter_async_context(running(replica, replica.workloads, *informers))
+        stack.push_async_exit(replica.stack)
+        await asyncio.gather(*(informer.has_synced.wait() for informer in informers))
+        return replica
 
-    async with Kube(str(spare_cluster.kubeconfig)) as kube:
+    async with Kube(str(spare_cluster.kubeconfig)) as kube, AsyncExitStack() as stack:
         yield start
-        for replica in started:
-            await replica.workloads.close()
 
 
 def pod_of(deployment):
@@ -202,7 +213,7 @@ async def test_only_the_leader_writes_and_it_removes_what_is_left_over(start, sp
     leader.declare("t", NPX)
     await leader.stored(kinds.DEPLOYMENT, "mcp-t")
     assert not await leader.kube.find(kinds.DEPLOYMENT, spare_namespace.name, "mcp-s")
-    await leader.workloads.close()
+    await leader.stack.aclose()
 
     successor = await start(leading=False)
     successor.workloads.remove((spare_namespace.name, "t"))
@@ -223,7 +234,7 @@ async def test_an_upgrade_leaves_a_serving_pod_on_its_image_until_it_is_replaced
     before = await old.stored(kinds.DEPLOYMENT)
     serving = {"status": {"replicas": 1, "readyReplicas": 1}}
     await old.kube.patch(kinds.DEPLOYMENT, spare_namespace.name, "mcp-s", serving, subresource="status")
-    await old.workloads.close()
+    await old.stack.aclose()
     spare_namespace.kubectl("scale", "deployment/mcp-s", "--replicas=2")
 
     new = await start("mcpfleet:2", openshift=True)  # Its Pods differ in more than their image.

@@ -1,4 +1,4 @@
-"""Whose an address inside the cluster is, for the address policy."""
+"""Finds the Service or Pod that owns an address inside the cluster, for the address policy."""
 
 import asyncio
 import time
@@ -9,10 +9,11 @@ from functools import partial
 from mcpfleet.api.names import ALLOW_NAMESPACES
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.informer import Informer, Key
+from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.kinds import POD, SERVICE, Kind, Object
 from mcpfleet.kube.refreshing_cache import OUTAGE_GRACE, RefreshingCache, promptly
 from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
+from mcpfleet.runtime.work_queue import Key
 
 _OWNED_SECONDS = 5  # Short, since a Pod's address soon passes to another.
 _NOT_OWNED_SECONDS = 1
@@ -63,9 +64,9 @@ class AddressIndex:
         if (service := self._by_address.get(address)) and self._current():
             return _ask(service, namespace)
         look_up = partial(self._look_up, namespace, address)
-        address_index = (await self._looked_up.get((namespace, address), look_up)).value
+        owners = (await self._looked_up.get((namespace, address), look_up)).value
         # Two Pods claim an address while one is being replaced: then both must agree.
-        return bool(address_index) and all(self._admits(owner, namespace) for owner in address_index)
+        return bool(owners) and all(self._admits(owner, namespace) for owner in owners)
 
     async def claimed(self, namespace: str, address: str) -> bool:
         """Whether any Service or Pod has the address. The look-up is charged to `namespace`."""
@@ -82,8 +83,8 @@ class AddressIndex:
             return True
         if owner.labels is None or not self._current():
             return False
-        beside = self._services.get(owner.namespace, {}).values()
-        selecting = (it for it in beside if it.selector and it.selector.items() <= owner.labels.items())
+        services = self._services.get(owner.namespace, {}).values()
+        selecting = (it for it in services if it.selector and it.selector.items() <= owner.labels.items())
         return any(_ask(service, namespace) for service in selecting)
 
     async def _look_up(self, namespace: str, address: str) -> tuple[list[_Owner], float]:
@@ -91,7 +92,7 @@ class AddressIndex:
             raise KubeError(429, f"The namespace {namespace} needs too many look-ups at once.")
         self._limiter.take(namespace)
         await asyncio.sleep(delay)
-        address_index = [
+        owners = [
             _Owner.service(it) for it in await self._find(SERVICE, f"spec.clusterIP={address}")
         ] or [
             _Owner(pod["metadata"]["namespace"], labels=pod["metadata"].get("labels", {}))
@@ -99,7 +100,7 @@ class AddressIndex:
             if not pod["spec"].get("hostNetwork")
             and pod["status"].get("phase") not in ("Succeeded", "Failed")
         ]
-        return address_index, _OWNED_SECONDS if address_index else _NOT_OWNED_SECONDS
+        return owners, _OWNED_SECONDS if owners else _NOT_OWNED_SECONDS
 
     async def _find(self, kind: Kind, fields: str) -> list[Object]:
         lists = (promptly(self._kube.list(kind, scope, fields=fields)) for scope in self._namespaces)
@@ -107,15 +108,15 @@ class AddressIndex:
 
     def _on_service(self, key: Key, body: Object | None) -> None:
         namespace, name = key
-        beside = self._services.setdefault(namespace, {})
-        old, new = beside.pop(name, _Owner(namespace)), _Owner.service(body) if body else _Owner(namespace)
+        services = self._services.setdefault(namespace, {})
+        old, new = services.pop(name, _Owner(namespace)), _Owner.service(body) if body else _Owner(namespace)
         for address in old.addresses:
             if self._by_address.get(address) is old:
                 del self._by_address[address]
         if body:
-            beside[name], new.asked_by = new, old.asked_by
+            services[name], new.asked_by = new, old.asked_by
             self._by_address.update(dict.fromkeys(new.addresses, new))
-        elif not beside:
+        elif not services:
             del self._services[namespace]
         for asker in old.asked_by:
             if old.admits(asker) != new.admits(asker):

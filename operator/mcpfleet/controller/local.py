@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,7 +12,10 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.inputs import Inputs
 from mcpfleet.controller.resource import UnusableSpec
 from mcpfleet.fleet.desired import Blocked, Key
+from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.failure import Failure
+from mcpfleet.runtime.tasks import TaskSet
+from mcpfleet.runtime.work_queue import WorkQueue
 from mcpfleet.upstream.targets import Child, HttpTarget
 from mcpfleet.upstream.transports.process import Process
 
@@ -44,7 +47,7 @@ def local_process(spec: McpServiceSpec, inputs: Inputs, host_port: int | None = 
 
 
 @dataclass
-class _Server:
+class _LocalServer:
     port: int
     identity: object
     task: asyncio.Task[None] = field(init=False)
@@ -55,10 +58,10 @@ class _Server:
 class LocalServers:
     """Keeps running the servers that speak HTTP on a `port` themselves."""
 
-    def __init__(self, changed: Callable[[Key], None]) -> None:
-        self._changed = changed
-        self._servers: dict[Key, _Server] = {}
-        self._stopping: set[asyncio.Task[None]] = set()
+    def __init__(self, queue: WorkQueue) -> None:
+        self._queue = queue
+        self._servers: dict[Key, _LocalServer] = {}
+        self._stopping = TaskSet()
 
     def apply(
         self, key: Key, spec: McpServiceSpec, inputs: Inputs, headers: Mapping[str, str], restarted_at: object
@@ -67,7 +70,7 @@ class LocalServers:
         server = self._servers.get(key)
         if server is None or server.identity != identity:
             self.remove(key)
-            server = _Server(_free_port() if spec.image else spec.port or 0, identity)
+            server = _LocalServer(_free_port() if spec.image else spec.port or 0, identity)
             process = local_process(spec, inputs, server.port)
             server.task = asyncio.create_task(self._keep_running(key, server, process))
             self._servers[key] = server
@@ -79,44 +82,42 @@ class LocalServers:
     def remove(self, key: Key) -> None:
         if server := self._servers.pop(key, None):
             server.task.cancel()
-            self._stopping.add(server.task)
-            server.task.add_done_callback(self._stopping.discard)
+            self._stopping.spawn(asyncio.wait([server.task]))
 
     async def close(self) -> None:
         for key in list(self._servers):
             self.remove(key)
-        await asyncio.gather(*self._stopping, return_exceptions=True)
+        await self._stopping.wait()
 
-    async def _keep_running(self, key: Key, server: _Server, process: Process) -> None:
-        if self._stopping:
-            await asyncio.wait(self._stopping)  # One of them may hold the port.
+    async def _keep_running(self, key: Key, server: _LocalServer, process: Process) -> None:
+        await self._stopping.wait()  # A server that is stopping may still hold the port.
         while True:
             try:
                 failure = Failure("ProcessExited", await self._run_once(key, server, await process.launch()))
             except Failure as error:
                 failure = error
             server.trouble = Blocked(failure.reason, failure.message, accepted=True)
-            self._changed(key)
-            await asyncio.sleep(min(30, 2**server.starts))
+            self._queue.add(key)
+            await asyncio.sleep(backoff(server.starts + 1, 30))
             server.starts += 1
 
-    async def _run_once(self, key: Key, server: _Server, child: Child) -> str:
-        chores = [asyncio.create_task(it) for it in (self._announce(key, server), _discard(child.stdout))]
+    async def _run_once(self, key: Key, server: _LocalServer, child: Child) -> str:
+        tasks = [asyncio.create_task(it) for it in (self._announce(key, server), _discard(child.stdout))]
         try:
             return await child.ended()
         finally:
-            for chore in chores:
-                chore.cancel()
+            for task in tasks:
+                task.cancel()
             await child.stop()
 
-    async def _announce(self, key: Key, server: _Server) -> None:
+    async def _announce(self, key: Key, server: _LocalServer) -> None:
         while server.trouble:
             await asyncio.sleep(0.2)
             with suppress(OSError):
                 _, writer = await asyncio.open_connection("127.0.0.1", server.port)
                 writer.close()
                 server.trouble = None
-        self._changed(key)
+        self._queue.add(key)
 
 
 async def _discard(output: asyncio.StreamReader) -> None:

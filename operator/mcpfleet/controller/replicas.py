@@ -13,10 +13,11 @@ from typing import NoReturn
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.informer import Informer, Key
+from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.kinds import LEASE, SECRET, Object, key_of
 from mcpfleet.kube.leases import Installation, holder_of
 from mcpfleet.kube.refreshing_cache import promptly
+from mcpfleet.runtime.work_queue import Key
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 import asyncio
 import builtins
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 import aiohttp
 import msgspec
@@ -22,9 +22,13 @@ FIELD_MANAGER = "mcpfleet"
 _JSON = "application/json"
 _METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_PAGE = 500
-_METADATA_PAGE = 100  # `kubectl apply` copies a whole Secret into its metadata.
-MAX_EVENT_BYTES = 16 * 2**20
+_MAX_EVENT_BYTES = 16 * 2**20
+
+
+class ListOptions(TypedDict, total=False):
+    labels: str
+    fields: str
+    metadata_only: bool
 
 
 class Kube:
@@ -73,21 +77,12 @@ class Kube:
             raise
 
     async def pages(
-        self,
-        kind: Kind,
-        namespace: str = "",
-        *,
-        labels: str = "",
-        fields: str = "",
-        metadata_only: bool = False,
+        self, kind: Kind, namespace: str = "", size: int = 0, **options: Unpack[ListOptions]
     ) -> AsyncIterator[Object]:
         """List objects, each with `items` and the `metadata.resourceVersion` to watch from."""
-        query = {
-            "limit": str(_METADATA_PAGE if metadata_only else _PAGE),
-            "labelSelector": labels,
-            "fieldSelector": fields,
-        }
-        accept = _METADATA_LIST if metadata_only else _JSON
+        # Metadata can be large, since `kubectl apply` copies a whole Secret into an annotation.
+        accept, usual_size = (_METADATA_LIST, 100) if options.get("metadata_only") else (_JSON, 500)
+        query = _selectors(options) | {"limit": str(size or usual_size)}
         while True:
             page = await self.request("GET", kind.path(namespace), query=query, accept=accept)
             page["items"] = page.get("items") or []
@@ -97,16 +92,9 @@ class Kube:
                 return
 
     async def list(
-        self,
-        kind: Kind,
-        namespace: str = "",
-        *,
-        labels: str = "",
-        fields: str = "",
-        metadata_only: bool = False,
+        self, kind: Kind, namespace: str = "", **options: Unpack[ListOptions]
     ) -> builtins.list[Object]:
-        pages = self.pages(kind, namespace, labels=labels, fields=fields, metadata_only=metadata_only)
-        return [item async for page in pages for item in page["items"]]
+        return [item async for page in self.pages(kind, namespace, 0, **options) for item in page["items"]]
 
     async def watch(
         self,
@@ -114,26 +102,20 @@ class Kube:
         namespace: str = "",
         *,
         since: str,
-        labels: str = "",
-        fields: str = "",
-        metadata_only: bool = False,
         seconds: int = 240,
+        opened: Callable[[], None] = lambda: None,
+        **options: Unpack[ListOptions],
     ) -> AsyncIterator[tuple[str, Object]]:
         """ADDED, MODIFIED, DELETED and BOOKMARK events, for `seconds`. An expired `since` raises code 410.
 
         `since` comes from a list: without one, API servers on an older etcd refuse the watch.
         """
-        query = {
-            "watch": "true",
-            "allowWatchBookmarks": "true",
-            "resourceVersion": since,
-            "timeoutSeconds": str(seconds),
-            "labelSelector": labels,
-            "fieldSelector": fields,
-        }
-        headers = {"Accept": _METADATA if metadata_only else _JSON}
+        query = _selectors(options) | {"resourceVersion": since, "timeoutSeconds": str(seconds)}
+        query |= {"watch": "true", "allowWatchBookmarks": "true"}
+        headers = {"Accept": _METADATA if options.get("metadata_only") else _JSON}
         async with self._open("GET", kind.path(namespace), query, headers, None, seconds + 10) as response:
-            while line := await response.content.readline(max_line_length=MAX_EVENT_BYTES):
+            opened()
+            while line := await response.content.readline(max_line_length=_MAX_EVENT_BYTES):
                 if not line.endswith(b"\n"):
                     return  # Cut short.
                 event = decode(line)
@@ -246,16 +228,44 @@ class Kube:
         seconds: float | None = None,
     ) -> aiohttp.ClientResponse:
         """The raw response, whatever its status. The caller releases it."""
+        self._session = session = self._session or self.new_session()
+        url = URL(self.login.server + path, encoded=True)
+        url = url.update_query({name: value for name, value in (query or {}).items() if value})
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=10)
+
+        def attempt(login: Login) -> Awaitable[aiohttp.ClientResponse]:
+            return session.request(
+                method, url, data=data, headers=headers, ssl=login.tls, allow_redirects=False, timeout=timeout
+            )
+
         login = await self.renewed()
-        url = URL(login.server + path, encoded=True).update_query(
-            {k: v for k, v in (query or {}).items() if v}
-        )
         with self._reaching():
-            response = await self._send(login, method, url, dict(headers or {}), data, seconds)
+            response = await attempt(login)
             if response.status == 401 and not (renewed := await self.renewed(login)).same_user(login):
                 response.release()
-                response = await self._send(renewed, method, url, dict(headers or {}), data, seconds)
+                response = await attempt(renewed)
             return response
+
+    def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        """An aiohttp session that sends our current credentials. Use it for the API server only."""
+
+        async def authenticate(
+            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            login = await self.renewed()
+            request.server_hostname = login.tls_server_name
+            if login.authorization:
+                request.headers["Authorization"] = login.authorization
+            return await send(request)
+
+        return aiohttp.ClientSession(
+            # A limit on connections would let watches starve other requests.
+            connector=aiohttp.TCPConnector(limit=0, ssl=self.login.tls),
+            headers={"User-Agent": f"mcpfleet/{__version__}"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=self.login.proxy,
+            middlewares=(*middlewares, authenticate),
+        )
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -282,31 +292,9 @@ class Kube:
                     raise refusal(response.status, await response.read())
                 yield response
 
-    async def _send(
-        self,
-        login: Login,
-        method: str,
-        url: URL,
-        headers: dict[str, str],
-        data: bytes | None,
-        seconds: float | None,
-    ) -> aiohttp.ClientResponse:
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),  # A limit would let watches starve other requests.
-            headers={"User-Agent": f"mcpfleet/{__version__}"},
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-        return await self._session.request(
-            method,
-            url,
-            data=data,
-            headers=headers | ({"Authorization": login.authorization} if login.authorization else {}),
-            ssl=login.tls,
-            server_hostname=login.tls_server_name,
-            proxy=login.proxy,
-            allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
-        )
+
+def _selectors(options: ListOptions) -> dict[str, str]:
+    return {"labelSelector": options.get("labels", ""), "fieldSelector": options.get("fields", "")}
 
 
 def _writing(dry_run: bool = False) -> dict[str, str]:

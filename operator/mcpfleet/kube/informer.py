@@ -1,111 +1,120 @@
-"""Following a kind for ever, through outages and expired watches."""
+"""The list-and-watch loop, which follows one kind of object through outages and expired watches."""
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Callable
+from typing import NoReturn, Unpack
 
-from mcpfleet.kube.client import Kube
+from mcpfleet.kube.client import Kube, ListOptions
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.kinds import Kind, Object, key_of
+from mcpfleet.kube.kinds import Kind, Object, key_of, version_of
+from mcpfleet.runtime.backoff import backoff
+from mcpfleet.runtime.work_queue import Key
 
 log = logging.getLogger(__name__)
 
-Key = tuple[str, str]
-_WATCH_SECONDS = 60  # Short, so that a connection that died in silence is soon replaced.
+OnChange = Callable[[Key, Object | None], None]
+"""Gets each new version of an object, or None when it is deleted. It must not block."""
+
+_WATCH_SECONDS = 60  # A short watch soon replaces a connection that has died silently.
+_OBJECTS_PER_TURN = 25
 
 
 class Informer:
-    """Calls `changed(key, object)` once per new version, with None for a deletion, even one in a watch gap.
-
-    It keeps only each object's version. `changed` must not block.
-    """
+    """Reports every change, including a deletion during a gap in the watch. It keeps only versions."""
 
     def __init__(
-        self,
-        kube: Kube,
-        kind: Kind,
-        namespace: str,
-        changed: Callable[[Key, Object | None], None],
-        *,
-        labels: str = "",
-        fields: str = "",
-        metadata_only: bool = False,
+        self, kube: Kube, kind: Kind, namespace: str, changed: OnChange, **options: Unpack[ListOptions]
     ) -> None:
         self.kind = kind
+        self.namespace = namespace
         self.has_synced = asyncio.Event()
-        """Set once the first listing has been delivered."""
         self.heard_at = time.monotonic()
         """When the API server last showed that we are up to date."""
+        self.error: KubeError | None = None
+        """Why the watch is not working."""
+        self.refused_at: float | None = None
+        """Since when the API server has answered, but refused the watch."""
         self._kube = kube
-        self._namespace = namespace
         self._changed = changed
-        self._labels = labels
-        self._fields = fields
-        self._metadata_only = metadata_only
-        self._versions: dict[Key, str] = {}
-        self._since = ""
+        self._options = options
+        self._versions: dict[Key, int] = {}
+        self._seen_while_listing: dict[Key, int] | None = None
 
-    async def run(self) -> None:
-        failures = 0
+    async def run(self) -> NoReturn:
+        since, failures = "", 0
         while True:
             try:
-                if not self._since:
-                    await self._list()
-                await self._watch()
+                since = since or await self.relist()
+                async for event, item in self._kube.watch(
+                    self.kind,
+                    self.namespace,
+                    since=since,
+                    seconds=_WATCH_SECONDS,
+                    opened=self.watch_opened,
+                    **self._options,
+                ):
+                    since, failures = item["metadata"]["resourceVersion"], 0
+                    self.observe(event, item)
                 failures = 0
             except KubeError as error:
-                # No answer leaves our place in the stream good; after a refusal only a new listing is sure.
-                if error.code:
-                    self._since = ""
-                if error.code != 410 and not failures:
-                    log.warning("Cannot watch %s, and will keep trying: %s", self.kind.plural, error)
-                failures += 1
-            await asyncio.sleep(min(3, 0.1 * 2 ** min(failures, 5)) * random.uniform(0.5, 1))
+                since = "" if error.code else since  # After a refusal, only a new list is reliable.
+                if error.code != 410:
+                    failures += 1
+                    self._failed(error)
+            await asyncio.sleep(backoff(failures, 3) if failures else 0.1)
 
-    async def _list(self) -> None:
-        gone = set(self._versions)
-        async for page in self._kube.pages(
-            self.kind,
-            self._namespace,
-            labels=self._labels,
-            fields=self._fields,
-            metadata_only=self._metadata_only,
-        ):
-            for item in page["items"]:
-                gone.discard(key_of(item))
-                self._deliver(key_of(item), item)
-        for key in gone:
-            self._deliver(key, None)
-        self._since = page["metadata"]["resourceVersion"]
+    async def relist(self) -> str:
+        """Reports what differs from a full list, and returns the version to watch from."""
+        missing = set(self._versions)
+        self._seen_while_listing = seen = {}
+        try:
+            async for page in self._kube.pages(self.kind, self.namespace, **self._options):
+                for number, item in enumerate(page["items"], 1):
+                    missing.discard(key := key_of(item))
+                    if seen.get(key, 0) <= version_of(page):
+                        self._deliver(key, item)
+                    if number % _OBJECTS_PER_TURN == 0:
+                        await asyncio.sleep(0)
+        finally:
+            self._seen_while_listing = None
+        for key in missing:
+            if seen.get(key, 0) <= version_of(page):
+                self._deliver(key, None)
         self.heard_at = time.monotonic()
         self.has_synced.set()
+        return str(version_of(page))
 
-    async def _watch(self) -> None:
-        async for event, item in self._kube.watch(
-            self.kind,
-            self._namespace,
-            since=self._since,
-            labels=self._labels,
-            fields=self._fields,
-            metadata_only=self._metadata_only,
-            seconds=_WATCH_SECONDS,
-        ):
-            self._since = item["metadata"]["resourceVersion"]
-            self.heard_at = time.monotonic()
-            if event != "BOOKMARK":
-                self._deliver(key_of(item), None if event == "DELETED" else item)
+    def observe(self, event: str | None, item: Object) -> None:
+        """Takes a watch event. One that a list has overtaken is ignored."""
         self.heard_at = time.monotonic()
+        if event != "BOOKMARK" and version_of(item) >= self._versions.get(key := key_of(item), 0):
+            if self._seen_while_listing is not None:
+                self._seen_while_listing[key] = version_of(item)
+            self._deliver(key, None if event == "DELETED" else item)
+
+    def watch_opened(self) -> None:
+        if self.error:
+            log.info("Watching %s again.", self.kind.plural)
+        self.heard_at, self.error, self.refused_at = time.monotonic(), None, None
+
+    def _failed(self, error: KubeError) -> None:
+        if error.code == 404:
+            error = KubeError(404, f"The {self.kind.kind} CRD is missing: run `kubectl apply -f crds`.")
+        if not self.error or self.error.code != error.code:
+            log.warning("Cannot watch %s, and will keep trying: %s", self.kind.plural, error)
+        outage = error.transient and error.code != 401
+        self.error, self.refused_at = error, None if outage else self.refused_at or time.monotonic()
 
     def _deliver(self, key: Key, item: Object | None) -> None:
         if item is None:
             self._versions.pop(key, None)
-        elif self._versions.get(key) == item["metadata"]["resourceVersion"]:
+        elif self._versions.get(key) == version_of(item):
             return
         else:
-            self._versions[key] = item["metadata"]["resourceVersion"]
+            self._versions[key] = version_of(item)
         try:
             self._changed(key, item)
-        except Exception:  # One odd object must not end the watch for the others.
+        except Exception:  # One bad object must not end the watch for the others.
             log.exception("Could not handle %s %s/%s", self.kind.kind, *key)

@@ -29,6 +29,10 @@ def key_of(body: Object) -> tuple[str, str]:
     return body["metadata"].get("namespace", ""), body["metadata"]["name"]
 
 
+def version_of(body: Object) -> int:
+    return int(body["metadata"]["resourceVersion"])
+
+
 MCP_SERVICE = Kind(names.API_VERSION, names.KIND, names.PLURAL)
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 EVENT = Kind("v1", "Event", "events")

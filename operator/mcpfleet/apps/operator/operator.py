@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -21,7 +21,6 @@ from mcpfleet.controller.local import LocalServers
 from mcpfleet.controller.replicas import LeaseReplicas, replica_id, shared_key
 from mcpfleet.controller.workloads import workload
 from mcpfleet.controller.workloads.manager import Workloads
-from mcpfleet.fleet.desired import Key
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.gateway.http.server import Gateway
 from mcpfleet.gateway.ports import Tracer
@@ -33,6 +32,8 @@ from mcpfleet.observability import service_metrics
 from mcpfleet.observability.audit import AuditLog
 from mcpfleet.observability.logs import log_sink
 from mcpfleet.observability.metrics import export_lost_lines
+from mcpfleet.runtime.tasks import TaskSet
+from mcpfleet.runtime.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ class Operator:
             raise self._crash
 
     async def _start(self, stack: AsyncExitStack) -> None:
-        """Read from the bottom up, `stack` is the order of stopping."""
+        """The parts stop in the reverse of the order in which they are put on `stack`."""
         settings, kube = self._settings, self._kube
         certificate = (
             Certificate(settings.tls_cert, settings.tls_key)
@@ -105,12 +106,12 @@ class Operator:
         )
         export_lost_lines("audit", lambda: audit.lost if audit else 0)
         export_lost_lines("log", lambda: log_sink().lost)
-        self._probes.unhealthy = lambda: controller.watch.dead
+        self._probes.unhealthy = controller.handlers.trouble
         self._probes.service_metrics = partial(service_metrics.render, fleet, settings.info_label)
         self._probes.unready = "Reading the McpServices."
-        _spare_the_collector()
+        _tune_garbage_collector()
 
-        # Bound first, since the election takes the Lease of whoever had this address.
+        # The port is bound first, since the elector takes over the Lease of this address's last process.
         with _binding("--listen", settings.listen):
             await gateway.listen(*settings.listen, ssl_context=certificate.context if certificate else None)
         if audit:
@@ -123,14 +124,14 @@ class Operator:
         stack.push_async_callback(election.resign)
         await stack.enter_async_context(self._running(election.run(), controller.writer.run()))
 
-        await controller.knows_its_services()
+        await controller.wait_until_ready()
         await replicas.present()
         self._ready.set()
         self._probes.unready = None
         fields = {"version": __version__, "endpoint": settings.public_url, "services": len(fleet.services)}
         log.info("Ready.", extra=fields)
 
-    def _workloads(self, key: bytes, election: LeaderElector, changed: Callable[[Key], None]) -> Workloads:
+    def _workloads(self, key: bytes, election: LeaderElector, queue: WorkQueue) -> Workloads:
         settings, kube = self._settings, self._kube
         pods = workload.Settings(
             settings.image,
@@ -140,9 +141,7 @@ class Operator:
             settings.pod_template or {},
             settings.openshift,
         )
-        return Workloads(
-            kube, self._policy, pods, settings.scopes, lambda: key, lambda: election.leading, changed
-        )
+        return Workloads(kube, self._policy, pods, settings.scopes, key, lambda: election.leading, queue)
 
     async def _drain(self, gateway: Gateway) -> None:
         gateway.draining = True
@@ -164,16 +163,14 @@ class Operator:
 
     @asynccontextmanager
     async def _running(self, *loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-        """None of `loops` ever ends. If one does, the operator stops rather than limp on."""
-        tasks = [asyncio.create_task(loop) for loop in loops]
-        for task in tasks:
-            task.add_done_callback(self._on_loop_end)
+        """Runs loops that should never end. If one does, the operator stops."""
+        tasks = TaskSet()
+        for loop in loops:
+            tasks.spawn(loop).add_done_callback(self._on_loop_end)
         try:
             yield
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await tasks.cancel()
 
     def _on_loop_end(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled():
@@ -181,8 +178,8 @@ class Operator:
             self._stopping.set()
 
 
-def _spare_the_collector() -> None:
-    """Services live long, and with Python's defaults a fifth of a large apply goes on walking them."""
+def _tune_garbage_collector() -> None:
+    """With Python's defaults, a fifth of the CPU of a large apply goes to scanning long-lived services."""
     gc.freeze()
     gc.set_threshold(2000, 10, 25)
 

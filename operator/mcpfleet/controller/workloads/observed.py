@@ -20,6 +20,7 @@ class Observed:
             for namespace in namespaces
             for kind in (*KINDS, kinds.POD)
         ]
+        self._unsynced = self.informers
         self._changed = changed
         self._objects: dict[tuple[Kind, Key], dict[str, Object]] = {}
         self._services: dict[tuple[Kind, Key], Key] = {}
@@ -27,6 +28,11 @@ class Observed:
     def of(self, kind: Kind, service: Key) -> dict[str, Object]:
         """By name, without their specs."""
         return self._objects.get((kind, service), {})
+
+    def unsynced(self, namespace: str) -> Informer | None:
+        """An informer that covers the namespace and has not listed its kind yet."""
+        self._unsynced = [it for it in self._unsynced if not it.has_synced.is_set()]
+        return next((it for it in self._unsynced if it.namespace in ("", namespace)), None)
 
     def _record(self, kind: Kind, key: Key, body: Object | None) -> None:
         namespace, name = key
