@@ -92,9 +92,7 @@ class AddressIndex:
             raise KubeError(429, f"The namespace {namespace} needs too many look-ups at once.")
         self._limiter.take(namespace)
         await asyncio.sleep(delay)
-        owners = [
-            _Owner.service(it) for it in await self._find(SERVICE, f"spec.clusterIP={address}")
-        ] or [
+        owners = [_Owner.service(it) for it in await self._find(SERVICE, f"spec.clusterIP={address}")] or [
             _Owner(pod["metadata"]["namespace"], labels=pod["metadata"].get("labels", {}))
             for pod in await self._find(POD, f"status.podIP={address}")
             if not pod["spec"].get("hostNetwork")

@@ -76,8 +76,9 @@ class Controller:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._queue.run(self._reconciler.reconcile))
-            for part in (self._events, *self._informers):
-                tasks.create_task(part.run())
+            tasks.create_task(self._events.run())
+            for informer in self._informers:
+                tasks.create_task(informer.run())
             if isinstance(self._runner, Workloads):
                 tasks.create_task(self._runner.run())
             # A Secret that is read before its informer has listed could be deleted unnoticed.

@@ -125,6 +125,7 @@ class StatusWriter:
             if new_spec and (wait := record.requested_at + SETTLE_SECONDS - time.monotonic()) > 0:
                 return self._routine.add(key, after=wait)
         status = service.status().model_dump(mode="json", exclude_none=True)
+        status["lease"] = self._election.lease_name
         wait = self._delay(key, record, Summary.of(status), isinstance(service.desired.target, Blocked))
         if wait > 0:
             return self._routine.add(key, after=wait)

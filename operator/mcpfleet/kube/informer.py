@@ -68,7 +68,8 @@ class Informer:
     async def relist(self) -> str:
         """Reports what differs from a full list, and returns the version to watch from."""
         missing = set(self._versions)
-        self._seen_while_listing = seen = {}
+        seen: dict[Key, int] = {}
+        self._seen_while_listing = seen
         try:
             async for page in self._kube.pages(self.kind, self.namespace, **self._options):
                 for number, item in enumerate(page["items"], 1):

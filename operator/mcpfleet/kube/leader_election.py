@@ -28,6 +28,7 @@ _HOST = f"{GROUP}/host"
 class LeaderElector:
     def __init__(self, kube: Kube, installation: Installation, own: str) -> None:
         self.on_elected: list[Callable[[], None]] = []
+        self.lease_name = f"{installation.namespace}/{installation.name}"
         self._kube = kube
         self._installation = installation
         self._own = own

@@ -53,14 +53,15 @@ class Workloads:
         self._refusals: dict[Key, Blocked] = {}
         # One namespace's slow registry must not take every worker.
         self._queue = WorkQueue("write the workload of", workers_per_namespace=8, longest_backoff=30)
-        self._pace = KeyedRateLimiter(per_second=2, burst=1)  # It bounds a fight with another controller.
+        # A pause lets the informers see our writes, and slows any fight with another controller.
+        self._pace = KeyedRateLimiter(per_second=2, burst=1)
 
     async def run(self) -> None:
         await self._queue.run(self._sync)
 
     def resync(self) -> None:
         for key in (*self._wanted, *self._unwanted):
-            self._write_soon(key)
+            self._queue.add(key)
 
     def apply(self, workload: Workload) -> HttpTarget | Blocked:
         """Raises `KubeError` until every kind of object has been listed in the workload's namespace."""
@@ -73,7 +74,7 @@ class Workloads:
             self._wanted[key] = workload
             self._unwanted.discard(key)
             self._refusals.pop(key, None)
-            self._write_soon(key)
+            self._queue.add(key)
         if workload.suspended:
             return Blocked("Suspended", "The Deployment is scaled to zero.", accepted=True)
         return self._target(workload)
@@ -84,7 +85,7 @@ class Workloads:
         self._writer.forget(key)
         if wanted or self._has_objects(key) or self._observed.unsynced(key[0]):
             self._unwanted.add(key)
-            self._write_soon(key)
+            self._queue.add(key)
 
     def _target(self, workload: Workload) -> HttpTarget | Blocked:
         revision = workload.revision(self._key, self._settings)
@@ -130,21 +131,21 @@ class Workloads:
         if key in self._wanted:
             self._reconcile.add(key)
         if key in self._wanted or key in self._unwanted:
-            self._write_soon(key)
-
-    def _write_soon(self, key: Key) -> None:
-        self._queue.add(key, after=self._pace.delay(key))
+            self._queue.add(key)
 
     async def _sync(self, key: Key) -> None:
+        if wait := self._pace.delay(key):
+            return self._queue.add(key, after=wait)
         workload, refusal = self._wanted.get(key), None
         try:
             if self._leading():  # Otherwise any refusal is dropped, since the leader may have got past it.
-                self._pace.admit(key)
                 await self._write(key, workload)
         except Failure as failure:
             refusal = Blocked(failure.reason, failure.message, stalled=True)
         except KubeError as error:
             raise Retry("" if error.code == 409 else error.message) from None
+        finally:
+            self._pace.admit(key)
         if self._wanted.get(key) is workload:
             self._set_refusal(key, refusal)
         if not (workload or self._has_objects(key) or self._observed.unsynced(key[0])):
