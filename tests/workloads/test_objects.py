@@ -246,7 +246,7 @@ async def test_an_upgrade_leaves_a_serving_pod_on_its_image_until_it_is_replaced
     replaced = await new.stored(kinds.DEPLOYMENT, check=lambda body: images(body) == {"mcpfleet:2"})
     assert "runAsUser" not in pod_of(replaced)["securityContext"]
 
-    await new.workloads.close()
+    await new.stack.aclose()
     spare_namespace.kubectl("set", "env", "deployment/mcp-s", "ADDED=1")
     (await start("mcpfleet:3")).want(replace(workload, restarted_at="now"))
     await new.stored(kinds.DEPLOYMENT, check=lambda body: "ADDED" not in json.dumps(body["spec"]))
