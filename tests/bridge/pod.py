@@ -14,9 +14,8 @@ from mcpfleet.apps.dev.child import Child, answers_ok, free_port
 from mcpfleet.controller.workloads.workload import token_digest
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.registry import Fleet
-from mcpfleet.fleet.session_pool import own_process
 from mcpfleet.net.addresses import AddressPolicy
-from mcpfleet.upstream.targets import HttpTarget
+from mcpfleet.upstream.targets import HttpTarget, own_process
 from tests.support.operators import MCPFLEET
 from tests.support.programs import Program
 from tests.support.waiting import eventually_async
@@ -77,6 +76,8 @@ async def replica(pod, key=None, secrets=(), **spec):
     fleet.apply(Desired("agent", "s", McpServiceSpec.model_validate(spec), target, secrets=secrets))
     try:
         await eventually_async(lambda: fleet.get(("agent", "s")).settled)
-        yield fleet.get(("agent", "s"))
+        service = fleet.get(("agent", "s"))
+        service.fleet = fleet
+        yield service
     finally:
         await fleet.close()

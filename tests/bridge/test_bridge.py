@@ -67,8 +67,8 @@ async def test_a_keys_process_lasts_until_the_last_replica_lets_go(pod):
 
 async def test_a_keys_process_is_not_quietly_replaced(pod):
     async with replica(pod, session="PerCaller") as service:
-        seat = await service.session_pool.open("caller")
-        key = seat.target.headers[PROCESS_HEADER]
+        session = await service.backend.sessions.open("caller", "ann", None)
+        key = session.connection.target.headers[PROCESS_HEADER]
         os.kill(call(pod, "whoami", key=key)["pid"], signal.SIGKILL)
         await eventually_async(lambda: post(pod, "whoami", key=key).status_code == 404)
         assert service.health.ready
@@ -80,9 +80,9 @@ def turn_ready(service):
 
 async def test_a_pod_turning_ready_costs_no_caller_its_process(pod):
     async with replica(pod, session="PerCaller") as service:
-        seat = await service.session_pool.open("caller")
+        session = await service.backend.sessions.open("caller", "ann", None)
         turn_ready(service)
-        assert service.session_pool.get("caller") is seat
+        assert service.backend.sessions.get("caller") is session
 
 
 async def test_a_pod_turning_ready_cuts_the_backoff_short(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ async def test_they_are_bounded_and_end_when_nobody_holds_them(monkeypatch):
     try:
         with processes.use("held", claim=True, release=False) as held:
             with processes.use("abandoned", claim=True, release=False) as abandoned:
-                await abandoned.supervisor.acquire()
+                await abandoned.backend.connect()
                 with pytest.raises(Refused, match="2 processes"), processes.use("third", True, False):
                     pass
             await eventually_async(

@@ -10,7 +10,7 @@ import pytest
 from mcpfleet.apps.bridge.server import Alone, OperatorOnly
 from mcpfleet.apps.dev.child import free_port
 from mcpfleet.controller.workloads.workload import token_digest
-from mcpfleet.gateway.http.server import Gateway
+from mcpfleet.gateway.server import Gateway
 from tests.bridge.pod import Pod, replica
 from tests.gateway.callers import ERAS, Caller, facts, methods
 from tests.gateway.conftest import DESK

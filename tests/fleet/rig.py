@@ -5,6 +5,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -13,7 +14,6 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.net.addresses import AddressPolicy
-from mcpfleet.protocol.errors import RpcError
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import Entry
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget
@@ -119,31 +119,30 @@ class Caller:
         self.notifications.append((method, decoded(params)))
 
 
-async def call(service, tool="echo", timeout=30, caller=None, meta=None, account="", **arguments):
-    """Calls as the gateway does: again only when the supervisor says that the call was not taken."""
-    supervisor = service.supervisor
+class BackendCall(SimpleNamespace):
+    __hash__ = object.__hash__
+
+
+async def call(service, tool="echo", timeout=30, caller=None, meta=None, account=None, **arguments):
+    """Calls the service's backend, as the pipeline does."""
     params = {"name": tool, "arguments": arguments} | ({"_meta": meta} if meta else {})
-    headers = Entry(tool, b"", b"").headers(arguments)
-    deadline = time.monotonic() + timeout
+    caller = caller or Caller()
+    request = BackendCall(
+        method="tools/call",
+        timeout=timeout,
+        deadline=time.monotonic() + timeout,
+        deliveries=0,
+        prepare=lambda _: (params, Entry(tool, b"", b"").headers(arguments)),
+        **{name: getattr(caller, name, None) for name in ("owner", "on_notification", "ask")},
+        account=account or getattr(caller, "account", ""),
+    )
     async with asyncio.timeout(timeout):
-        for last in (False, True):
-            connection = await supervisor.acquire()
-            try:
-                result = await connection.call("tools/call", params, headers, caller or Caller(), deadline)
-            except RpcError as error:
-                supervisor.call_errored(connection, error, account)
-                raise
-            except Failure as failure:
-                if not await supervisor.call_failed(connection, failure, account) or last:
-                    raise
-            else:
-                supervisor.call_succeeded(connection, account)
-                return result
+        return await service.backend.call(request)
 
 
 async def times_out(service, server, caller=None):
     """A call that is given up past its deadline, but not before the server has got it."""
-    before, connection = len(server.saw("tools/call")), service.supervisor.connection
+    before, connection = len(server.saw("tools/call")), await service.backend.connect()
     params, headers = {"name": "echo", "arguments": {}}, Entry("echo", b"", b"").headers({})
     late = asyncio.create_task(
         connection.call("tools/call", params, headers, caller or Caller(), time.monotonic())

@@ -99,10 +99,12 @@ async def test_a_list_that_fails_leaves_the_others_usable(rig, server, answer):
     spec = server.spec | QUICK | {"timeouts": {"connect": "1500ms" if answer is hang else "20s"}}
     service = await reaches(rig.apply(spec), "warning", "CatalogueIncomplete")
     assert "prompts/list" in service.health.message
-    assert list(service.tools) == ["echo"] and list(service.supervisor.catalogue.of(RESOURCES)) == ["a://b"]
+    assert list(service.tools) == ["echo"] and list(service.backend.snapshot().catalogue.of(RESOURCES)) == [
+        "a://b"
+    ]
     server.on["prompts/list"] = lambda _: {"prompts": [{"name": "greet"}]}
     await reaches(service)
-    assert list(service.supervisor.catalogue.of(PROMPTS)) == ["greet"]
+    assert list(service.backend.snapshot().catalogue.of(PROMPTS)) == ["greet"]
 
 
 async def test_the_last_known_tools_outlast_a_failing_list(rig, server):

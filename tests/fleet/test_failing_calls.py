@@ -56,7 +56,7 @@ async def test_a_server_that_loses_every_session_shows_in_status(rig, server):
     service = await rig.healthy(server.spec | NO_PROBES)
     server.on["tools/call"] = forget
     await fail(service, 2)
-    await service.supervisor.acquire()
+    await service.backend.connect()
     assert (service.health.state, service.health.reason) == ("warning", "CallsFailing")
 
 

@@ -194,6 +194,6 @@ async def test_floods_use_up_their_namespaces_share_and_a_quiet_server_does_not_
     monkeypatch.setattr(budget, "_CPU_BURST_SECONDS", 0.01)
     noisy, quiet = await rig.healthy(odd_stdio(), "noisy"), await rig.healthy(odd_stdio(), "quiet")
     flood = asyncio.create_task(call(noisy, "flood", text="{\n", timeout=120))
-    await until(lambda: noisy.supervisor.budget.rest(0) > 1, timeout=100)
+    await until(lambda: noisy.budget.rest(0) > 1, timeout=100)
     assert [await said(quiet, text="ok") for _ in range(3)] == ["ok"] * 3
     flood.cancel()

@@ -99,7 +99,7 @@ async def test_an_old_server_that_trips_on_discover_connects_at_the_first_attemp
 
 async def test_a_single_threaded_server_stays_healthy_through_a_long_call(rig, tmp_path):
     service = await rig.healthy(odd_stdio() | {"health": {"interval": "100ms", "timeout": "400ms"}})
-    sent = service.supervisor.connection.transport
+    sent = (await service.backend.connect()).transport
     busy = asyncio.create_task(said(service, "wait", path=str(tmp_path / "done"), text="at last"))
     enough = sent._last_id + 5
     await until(lambda: sent._last_id >= enough)

@@ -6,6 +6,7 @@ import pytest
 
 from mcpfleet.apps.dev.child import free_port
 from tests.gateway.callers import Caller
+from tests.gateway.in_process import replicas
 from tests.support.operators import Operator
 from tests.support.servers import HttpServer
 
@@ -21,6 +22,13 @@ def desk_server(folder):
 def desks(tmp_path_factory):
     with desk_server(tmp_path_factory.mktemp("desk")) as server:
         yield server
+
+
+@pytest.fixture
+async def start():
+    """Starts replicas in the test's own process."""
+    async with replicas() as start:
+        yield start
 
 
 @pytest.fixture

@@ -3,55 +3,20 @@
 import asyncio
 import sys
 from contextlib import AsyncExitStack, contextmanager
-from types import SimpleNamespace
 
 import aiohttp
-import pytest
 
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.apps.dev.child import free_port
 from mcpfleet.fleet.desired import Blocked, Desired
-from mcpfleet.gateway import ports
-from mcpfleet.gateway.http.server import Gateway
 from mcpfleet.gateway.peers import forwarding
-from mcpfleet.gateway.pipeline.suspended import Questions
+from mcpfleet.gateway.pipeline.record import Recorder
 from tests.bridge.pod import Pod
-from tests.fleet.rig import NO_PROBES, Rig, reaches, until
-from tests.gateway.callers import Caller, facts, messages_of, methods
+from tests.fleet.rig import NO_PROBES, reaches, until
+from tests.gateway.callers import facts, messages_of, methods
 from tests.gateway.conftest import DESK
 from tests.gateway.test_calls import started
 
 ASK = {"name": "desk_ask", "arguments": {"method": "roots/list"}}
-
-
-class Everyone:
-    async def authenticate(self, token):
-        return ports.Caller(token)
-
-    async def permitted(self, *_):
-        return None
-
-
-@pytest.fixture
-async def start():
-    """Starts replicas that let everyone in."""
-    async with AsyncExitStack() as stack:
-        http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-
-        async def start():
-            replica, port = Rig(), free_port()
-            replica.url = f"http://127.0.0.1:{port}"
-            alone = SimpleNamespace(own=f"one@{replica.url}", key=bytes(32))
-            replica.gateway = Gateway(replica.fleet, Everyone(), alone)
-            replica.connect = lambda era: Caller(
-                http, replica, "/agents/team/mcp", "ann", era, {"roots": {}}
-            ).connect()
-            await replica.gateway.listen("127.0.0.1", port)
-            stack.push_async_callback(replica.fleet.close)
-            stack.push_async_callback(replica.gateway.close, 0)
-            return replica
-
-        yield start
 
 
 def declare(replica, name, *tools):
@@ -100,7 +65,7 @@ async def test_streams_bare_names_and_uris_cost_no_more_among_a_thousand_service
 async def test_a_caller_that_hangs_up_on_a_question_leaves_nothing_behind(start, desks, tmp_path):
     replica = await start()
     await replica.healthy({"url": f"{desks.url}/{tmp_path.name}/desk"}, "desk")
-    caller, questions = await replica.connect("legacy"), replica.gateway._endpoint.questions
+    caller, questions = await replica.connect("legacy"), replica.gateway.suspended
     async with caller.post(caller.message("tools/call", ASK)) as response:
         assert (await anext(messages_of(response)))["method"] == "roots/list"
         assert len(questions) == 1
@@ -133,9 +98,10 @@ async def test_a_forwarded_call_is_not_run_again_when_its_replica_fails(start, d
     caller = await first.connect("modern")
     state = (await caller.result("tools/call", ASK))["requestState"]
 
-    monkeypatch.setattr(Questions, "hand_over", None)
+    monkeypatch.setattr(Recorder, "record", None)
     reply = await caller.reply("tools/call", ASK | {"requestState": state}, via=second)
     assert "The gateway failed" in str(reply)
+    monkeypatch.undo()
     assert (await caller.ledger("desk")).count("ask None") == 2
 
 

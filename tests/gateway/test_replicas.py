@@ -85,20 +85,46 @@ async def test_connections_are_bounded_and_closed_when_idle_or_ended(serve, conn
     assert (await bob.call("one_count"))["count"] == 1
 
 
+async def test_a_quota_holds_for_all_replicas_together(serve, operator, second, desks, namespace, connect):
+    url = f"{desks.url}/{namespace}/desk"
+    serve(url=url, limits={"callsInFlight": 1})
+    serve("twin", url=url)
+    serve("slow", limits={"perCaller": {"callsPerSecond": 0.001}})
+    caller = await connect(at=second)
+
+    async def all_known():
+        return {"desk_hold", "twin_hold", "slow_echo"} <= set(await caller.tools())
+
+    await eventually_async(all_known)
+    holding = asyncio.create_task(caller.call("desk_hold", tag="only"))
+    await started(caller, "twin", "hold only")
+    for via in (operator, second):
+        assert (await caller.failure("desk_echo", via))["reason"] == "TooManyCalls"
+    await caller.call("twin_release", tag="only")
+    await holding
+    await caller.call("desk_echo", operator)
+
+    await caller.call("slow_echo")
+    assert (await caller.failure("slow_echo", operator))["reason"] == "RateLimited"
+
+
 async def test_a_stopping_replica_finishes_its_calls_and_its_successor_serves_its_sessions(
     serve, operator, second, connect
 ):
     serve()
     serve("own", stdio=True, session="PerCaller")
+    serve("capped", limits={"callsInFlight": 1})
 
     async def both_known():
-        return "own_count" in await caller.tools()
+        return {"own_count", "capped_echo"} <= set(await caller.tools())
 
     caller = await connect("legacy", at=second)
     await eventually_async(both_known)
     bystander = await connect()
     await caller.call("own_count")
     await caller.call("own_count", operator)
+    await caller.call("capped_echo")
+    await caller.call("capped_echo", operator)
     call = asyncio.create_task(caller.call("desk_hold", tag="last"))
     await started(bystander, "desk", "hold last")
 
@@ -109,6 +135,7 @@ async def test_a_stopping_replica_finishes_its_calls_and_its_successor_serves_it
     assert (await call)["tool"] == "hold"
     assert await stopping == 0
 
+    await caller.call("capped_echo", operator)  # It takes over the counting.
     second.start()
     assert (await caller.call("desk_echo"))["tool"] == "echo"
     assert (await caller.failure("own_count"))["reason"] == "SessionLost"

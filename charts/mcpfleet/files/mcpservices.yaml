@@ -609,24 +609,27 @@ spec:
                   callsPerSecond:
                     minimum: 0.001
                     type: number
-                    description: Calls admitted per second by each replica, with a burst of one second's worth.
+                    description: Calls admitted per second by all replicas together, with a burst of one second's
+                      worth.
                   callsInFlight:
                     maximum: 10000
                     minimum: 1
                     type: integer
-                    description: 'Calls that each replica runs at once. Default: 512 per service and 256 per caller.'
+                    description: 'Calls that all replicas run at once. Default, on each replica: 512, and 256 per
+                      caller.'
                   perCaller:
                     properties:
                       callsPerSecond:
                         minimum: 0.001
                         type: number
-                        description: Calls admitted per second by each replica, with a burst of one second's worth.
+                        description: Calls admitted per second by all replicas together, with a burst of one second's
+                          worth.
                       callsInFlight:
                         maximum: 10000
                         minimum: 1
                         type: integer
-                        description: 'Calls that each replica runs at once. Default: 512 per service and 256 per
-                          caller.'
+                        description: 'Calls that all replicas run at once. Default, on each replica: 512, and 256
+                          per caller.'
                     type: object
                     description: The same limits for each calling ServiceAccount or user.
                   toolTimeouts:
@@ -641,8 +644,8 @@ spec:
                     maxProperties: 1000
                     type: object
                   sessions:
-                    description: 'Connections that each replica holds for callers when session is PerCaller. Default:
-                      16.'
+                    description: 'Connections held for callers when session is PerCaller. The default is for each
+                      replica. Default: 16.'
                     maximum: 1000
                     minimum: 1
                     type: integer

@@ -52,9 +52,9 @@ class Reconnect(Model):
 
 class CallerLimits(Model):
     calls_per_second: float | None = Field(None, ge=0.001)
-    """Calls admitted per second by each replica, with a burst of one second's worth."""
+    """Calls admitted per second by all replicas together, with a burst of one second's worth."""
     calls_in_flight: int | None = Field(None, ge=1, le=10_000)
-    """Calls that each replica runs at once. Default: 512 per service and 256 per caller."""
+    """Calls that all replicas run at once. Default, on each replica: 512, and 256 per caller."""
 
 
 class Limits(CallerLimits):
@@ -63,7 +63,7 @@ class Limits(CallerLimits):
     tool_timeouts: dict[str, Duration] = Field({}, max_length=1000)
     """Timeouts of single tools, by the server's own name, in place of timeouts.call."""
     sessions: int = Field(16, ge=1, le=1000)
-    """Connections that each replica holds for callers when session is PerCaller."""
+    """Connections held for callers when session is PerCaller. The default is for each replica."""
 
 
 class SessionMode(StrEnum):

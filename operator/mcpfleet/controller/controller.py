@@ -110,9 +110,8 @@ class Controller:
         """Reconnects when a Service is opened or closed to a namespace. Only new connections are checked."""
         for name in self._fleet.names(namespace):
             service = self._fleet.services[namespace, name]
-            connection = service.supervisor.connection
             refused = service.health.reason == "AddressNotAllowed"
-            if service.desired.spec.url and (refused if allowed else not (connection and connection.public)):
+            if service.desired.spec.url and (refused if allowed else not service.backend.snapshot().public):
                 self._resolver.reconnect((namespace, name))
                 self._queue.add((namespace, name))
 

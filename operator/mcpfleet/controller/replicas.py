@@ -84,6 +84,14 @@ class LeaseReplicas:
             log.warning("Cannot claim a session: %s", error)
             raise Refused(503, "A new session needs the Kubernetes API server. Retry shortly.", 2) from error
 
+    async def holder(self, name: str) -> str | None:
+        key = key_of(self._installation.lease("claim", name, self.own, 0))
+        try:
+            lease = await promptly(self._kube.find(LEASE, *key))
+        except KubeError as error:
+            raise Refused(503, "This call needs the Kubernetes API server. Retry shortly.", 2) from error
+        return holder_of(lease) if lease else None
+
     async def release(self, name: str, holder: str) -> None:
         key = key_of(self._installation.lease("claim", name, holder, 0))
         with suppress(KubeError):  # The leader's sweep takes what is left.

@@ -1,46 +1,60 @@
-"""A service's limits on calls, as one replica enforces them."""
+"""A service's limits on calls."""
 
+from collections.abc import Callable
 from time import monotonic
 
 from cachetools import LRUCache
 
-from mcpfleet.api.spec import CallerLimits, Limits
+from mcpfleet.api.spec import Limits
 from mcpfleet.protocol.errors import Throttled
-from mcpfleet.runtime.token_bucket import TokenBucket
+from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
 IN_FLIGHT_PER_SERVICE = 512
 IN_FLIGHT_PER_CALLER = 256
-_CALLERS_REMEMBERED = 10_000
+_DELAYS_REMEMBERED = 1000
+
+
+def is_set(limits: Limits) -> bool:
+    """Whether the user has set a quota. The defaults only protect each replica."""
+    quotas = (it.calls_per_second or it.calls_in_flight for it in (limits, limits.per_caller))
+    return any(quotas) or "sessions" in limits.model_fields_set
 
 
 class Quota:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, clock: Callable[[], float] = monotonic) -> None:
         self.in_flight = 0
+        self._clock = clock
         self._by_caller: dict[str, int] = {}
+        self._delayed: LRUCache[tuple[str, str], float] | None = None
+        """When the server takes a caller's next use of a name, if it has said so."""
         self.configure(limits)
 
     def configure(self, limits: Limits) -> None:
         self.limits = limits
         self._most = limits.calls_in_flight or IN_FLIGHT_PER_SERVICE
         self._most_per_caller = limits.per_caller.calls_in_flight or IN_FLIGHT_PER_CALLER
-        self._bucket = _bucket(limits)
-        self._buckets: LRUCache[str, TokenBucket | None] | None = (
-            LRUCache(_CALLERS_REMEMBERED) if limits.per_caller.calls_per_second else None
-        )
+        self._rates = [
+            (KeyedRateLimiter(rate, max(rate, 1)), rate, it is not limits)
+            for it in (limits.per_caller, limits)
+            if (rate := it.calls_per_second)
+        ]
 
-    def enter(self, caller: str, owners: "Quota | None" = None) -> None:
+    def enter(self, caller: str, name: str, owners: "Quota | None" = None) -> None:
         """Raises `Throttled`, or counts the call until `leave`. A borrower's also counts for its owner."""
         own = self._by_caller.get(caller, 0)
         if own >= self._most_per_caller:
-            raise Throttled(
-                "TooManyCalls", f"You already have {own} calls in flight, the limit per caller.", 1
-            )
+            message = f"You already have {own} calls in flight, the limit per caller."
+            raise Throttled("TooManyCalls", message, 1)
         if self.in_flight >= self._most:
             raise Throttled("TooManyCalls", f"It already has {self.in_flight} calls in flight, its limit.", 1)
-        if self._bucket or self._buckets is not None:
+        if self._delayed is not None and (wait := self._delayed.get((caller, name), 0) - self._clock()) > 0:
+            raise Throttled(
+                "RateLimited", "The server has asked you to wait before you use this again.", wait
+            )
+        if self._rates:
             self._charge(caller)
         if owners:
-            owners.enter(caller)
+            owners.enter(caller, name)
         self.in_flight += 1
         self._by_caller[caller] = own + 1
 
@@ -51,20 +65,16 @@ class Quota:
         if own := self._by_caller.pop(caller) - 1:
             self._by_caller[caller] = own
 
+    def delay(self, caller: str, name: str, seconds: float) -> None:
+        """Remembers a server's Retry-After. It concerns only the caller and the tool that got it."""
+        if self._delayed is None:
+            self._delayed = LRUCache(_DELAYS_REMEMBERED)
+        self._delayed[caller, name] = self._clock() + seconds
+
     def _charge(self, caller: str) -> None:
-        now, limits = monotonic(), self.limits
-        own = None if self._buckets is None else self._buckets.setdefault(caller, _bucket(limits.per_caller))
-        for bucket, limit, whose in (
-            (own, limits.per_caller, "each caller"),
-            (self._bucket, limits, "all callers"),
-        ):
-            if bucket and (wait := bucket.wait(now)):
-                message = f"The limit for {whose} is {limit.calls_per_second:g} calls a second."
-                raise Throttled("RateLimited", message, wait)
-        for bucket in filter(None, (own, self._bucket)):
-            bucket.take()
-
-
-def _bucket(limits: CallerLimits) -> TokenBucket | None:
-    rate = limits.calls_per_second
-    return TokenBucket(rate, max(rate, 1)) if rate else None
+        for limiter, rate, per_caller in self._rates:
+            if wait := limiter.delay(caller if per_caller else None):
+                message = f"The limit for {'each caller' if per_caller else 'all callers'} is {rate:g}"
+                raise Throttled("RateLimited", f"{message} calls a second.", wait)
+        for limiter, _, per_caller in self._rates:
+            limiter.take(caller if per_caller else None)

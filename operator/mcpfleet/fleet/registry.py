@@ -3,15 +3,20 @@
 from collections.abc import Awaitable, Callable, Mapping
 
 from mcpfleet.api.names import STORE_NAMESPACE
+from mcpfleet.api.spec import SessionMode
 from mcpfleet.api.status import McpServiceStatus
-from mcpfleet.fleet.catalogue.directory import Directory, SingleService
-from mcpfleet.fleet.desired import Borrowed, Desired, Key
+from mcpfleet.fleet.backends.borrowing import on_loan
+from mcpfleet.fleet.backends.shared import SharedBackend
+from mcpfleet.fleet.desired import Blocked, Borrowed, Desired, Key
+from mcpfleet.fleet.directory import Directory, SingleService
+from mcpfleet.fleet.index import Index
 from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.service import Service
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol.messages import Fields
 
 _NONE: frozenset[str] = frozenset()
+_NO_INDEX = Index()
 
 
 class Fleet:
@@ -24,7 +29,8 @@ class Fleet:
         self._services: dict[Key, Service] = {}
         self._agents: dict[str, dict[str, Service]] = {}
         self._names: dict[str, frozenset[str]] = {}
-        self._borrowers: dict[Key, set[Service]] = {}
+        self._indexes: dict[str, Index] = {}
+        self._borrowers: dict[Key, set[Key]] = {}
         self._on_change: list[Callable[[Service], None]] = []
         self._on_remove: list[Callable[[Service], None]] = []
         self._on_notification: list[Callable[[Service, str, Fields], None]] = []
@@ -52,7 +58,7 @@ class Fleet:
         return self._names.get(namespace, _NONE)
 
     def directory(self, namespace: str, granted: frozenset[str] | None) -> Directory:
-        return Directory(self._agents.get(namespace, {}), granted)
+        return Directory(self._agents.get(namespace, {}), self._indexes.get(namespace, _NO_INDEX), granted)
 
     def single(self, namespace: str, name: str) -> Directory:
         return SingleService(self._services[namespace, name])
@@ -61,30 +67,27 @@ class Fleet:
         service = self._services.get(desired.key)
         if service and service.desired.uid != desired.uid:
             self.remove(desired.key)
-            service = None
-        if service is None:
-            service = self._services[desired.key] = Service(self, desired, stored)
-            self._agents.setdefault(desired.namespace, {})[desired.name] = service
-            self._names.pop(desired.namespace, None)
-        elif service.desired == desired and service.desired.ready_at == desired.ready_at:
+        elif service and service.desired == desired and service.desired.ready_at == desired.ready_at:
             return
-        self._forget_loan(service)
+        elif service:
+            self._forget_loan(service.desired)
         if isinstance(desired.target, Borrowed):
-            self._borrowers.setdefault(desired.target.owner, set()).add(service)
-        service.apply(desired)
-        self._update_borrowers(desired.key)
+            self._borrowers.setdefault(desired.target.owner, set()).add(desired.key)
+        self._sync(desired, stored)
+        self._sync_borrowers(desired.key)
 
     def remove(self, key: Key) -> None:
         """Calls in flight finish."""
         if not (service := self._services.pop(key, None)):
             return
+        self._detach(service)
         del self._agents[service.namespace][service.name]
         if not self._agents[service.namespace]:
-            del self._agents[service.namespace]
+            del self._agents[service.namespace], self._indexes[service.namespace]
         self._names.pop(service.namespace, None)
-        self._forget_loan(service)
-        self._update_borrowers(key)
-        service.close()
+        self._forget_loan(service.desired)
+        self._sync_borrowers(key)
+        self._release(service)
         for callback in self._on_remove:
             callback(service)
 
@@ -105,6 +108,7 @@ class Fleet:
         self._on_notification.append(callback)
 
     def announce_change(self, service: Service) -> None:
+        self._indexes[service.namespace].update(service)
         for callback in self._on_change:
             callback(service)
 
@@ -112,13 +116,56 @@ class Fleet:
         for callback in self._on_notification:
             callback(service, method, params)
 
-    def _update_borrowers(self, owner: Key) -> None:
-        for borrower in list(self._borrowers.get(owner, ())):
-            borrower.apply(borrower.desired)
+    def _sync(self, desired: Desired, stored: McpServiceStatus | None = None) -> None:
+        """Reconfigures the service, or makes a new one if it needs another backend."""
+        owner, terms = None, desired
+        if isinstance(desired.target, Borrowed):
+            owner = self.get(desired.target.owner)
+            terms = on_loan(desired, owner.desired if owner else None)
+            if owner and owner.desired.spec.service_ref:
+                owner = None  # A borrowed service cannot be lent on.
+        usable = not isinstance(terms.target, Blocked) and not terms.suspended
+        shares = owner is not None and usable and terms.spec.session is SessionMode.STATELESS
+        service = former = self._services.get(desired.key)
+        if service and service.owner is owner and service.uses_owners_backend == shares:
+            service.update(desired, terms)
+            return service.backend_changed() if shares else service.backend.configure(terms)
 
-    def _forget_loan(self, service: Service) -> None:
-        target = service.desired.target
+        backend = owner.backend if owner and shares else SharedBackend(self.runtime, terms, desired.namespace)
+        service = Service(self, desired, backend, owner, former.stored if former else stored, former)
+        service.update(desired, terms)
+        self._attach(service)
+        if former:
+            former.replaced = True
+            self._detach(former)
+            self._release(former)
+        if shares:
+            return service.backend_changed()
+        return backend.start(stored if stored and stored.observed_generation == desired.generation else None)
+
+    def _attach(self, service: Service) -> None:
+        namespace = service.namespace
+        if service.desired.key not in self._services:
+            self._names.pop(namespace, None)
+        self._services[service.desired.key] = self._agents.setdefault(namespace, {})[service.name] = service
+        self._indexes.setdefault(namespace, Index()).update(service)
+        service.backend.listeners.append(service)
+
+    def _detach(self, service: Service) -> None:
+        service.backend.listeners.remove(service)
+        self._indexes[service.namespace].remove(service)
+
+    def _release(self, service: Service) -> None:
+        if not service.uses_owners_backend:
+            service.backend.close()
+
+    def _sync_borrowers(self, owner: Key) -> None:
+        for borrower in list(self._borrowers.get(owner, ())):
+            self._sync(self._services[borrower].desired)
+
+    def _forget_loan(self, desired: Desired) -> None:
+        target = desired.target
         if isinstance(target, Borrowed) and (borrowers := self._borrowers.get(target.owner)):
-            borrowers.discard(service)
+            borrowers.discard(desired.key)
             if not borrowers:
                 del self._borrowers[target.owner]

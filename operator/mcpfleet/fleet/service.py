@@ -1,77 +1,100 @@
-"""One McpService: its connection, and what of the server it serves."""
+"""One McpService: its backend, and the part of the server that it serves."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from time import monotonic
+from typing import Any, Protocol
 
 import msgspec
 
 from mcpfleet.api.spec import McpServiceSpec, SessionMode
 from mcpfleet.api.status import McpServiceStatus
-from mcpfleet.fleet import borrowing, status
-from mcpfleet.fleet.catalogue.index import Index
+from mcpfleet.fleet.backends.borrowing import OWNERS_TROUBLE
+from mcpfleet.fleet.backends.shared import SharedBackend
 from mcpfleet.fleet.catalogue.listing import Listing
 from mcpfleet.fleet.catalogue.view import ToolView, declared_tools, view_of
-from mcpfleet.fleet.desired import Blocked, Borrowed, Desired
+from mcpfleet.fleet.desired import Blocked, Desired
 from mcpfleet.fleet.quota import Quota
 from mcpfleet.fleet.redaction import Redactor
-from mcpfleet.fleet.session_pool import SessionPool
+from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.stats import CallStats
-from mcpfleet.fleet.supervisor.diagnosis import Step, diagnose
-from mcpfleet.fleet.supervisor.supervisor import Supervisor
-from mcpfleet.health.tracker import Health
+from mcpfleet.fleet.status import Observed, status_of
+from mcpfleet.fleet.supervisor.diagnosis import Step
 from mcpfleet.protocol.messages import Fields, Params, encode
 from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.catalogue import Catalogue
 from mcpfleet.upstream.entries import KINDS, PROMPTS, TOOLS, Entry
-
-if TYPE_CHECKING:
-    from mcpfleet.fleet.registry import Fleet
 
 log = logging.getLogger(__name__)
 
 
+class Registry(Protocol):
+    """What a service needs of the fleet that holds it."""
+
+    runtime: FleetRuntime
+    endpoint: str
+    store_namespace: str
+
+    def announce_change(self, service: "Service") -> None: ...
+
+    def announce_notification(self, service: "Service", method: str, params: Fields) -> None: ...
+
+
 class Service:
-    def __init__(self, fleet: "Fleet", desired: Desired, stored: McpServiceStatus | None) -> None:
-        self.fleet = fleet
+    """Its backend and its owner never change. When a loan begins or ends, the fleet makes a new Service.
+
+    A call in flight therefore keeps the server, the quotas and the masking that it began with.
+    """
+
+    def __init__(
+        self,
+        registry: Registry,
+        desired: Desired,
+        backend: SharedBackend,
+        owner: "Service | None",
+        stored: McpServiceStatus | None,
+        former: "Service | None",
+    ) -> None:
+        self._registry = registry
         self.desired = desired
         self.namespace, self.name = desired.key
-        self.owner: Service | None = None
+        self.backend = backend
+        self.health = backend.health
+        self.owner = owner
         """The service that this one borrows."""
-        self.stats = CallStats()
-        self.quota = Quota(desired.spec.limits)
+        self.stored = stored
+        """The status from before the operator's restart, for what is not known yet."""
+        self.stats: CallStats = former.stats if former else CallStats()
+        self.quota: Quota = former.quota if former else Quota(desired.spec.limits)
+        self.budget = registry.runtime.budget(self.namespace)
+        self.derived: dict[object, Any] = {}
+        """What other layers have worked out from the spec, under keys of their own. A change empties it."""
+        self.replaced = False
+        """Whether a new Service has taken its place. It then sends no further request."""
+        self.sessions_ended_at: float | None = former.sessions_ended_at if former else None
+        """When `session: PerCaller` last stopped applying, and took its callers' state with it."""
+        self._per_caller: bool = former._per_caller if former else False
         self.listing = Listing(self.name, {}, None)
+        self.instructions: str | None = None
         self.known = False
         """Whether its tools are known, if only from before it went down."""
-        self.stored = stored
-        """The status from before a restart, for what is not known yet."""
         self._view = ToolView()
-        self._shown: dict[str, str] = {}
         self._view_inputs: tuple[Any, ...] = ()
-        self._published: tuple[Any, ...] = ()
-        self.index: Index = fleet.directory(self.namespace, None).index
-        self.index.update(self)
-        self.supervisor = Supervisor(fleet.runtime, desired, self.namespace)
-        self.supervisor.listeners.append(self)
-        self.session_pool = SessionPool(self.supervisor)
-        self._started = False
-        self._shares = False
-        """Whether the supervisor is the owner's."""
-        if stored and stored.observed_generation == desired.generation:
-            self.health.restore(stored)
-
-    @property
-    def health(self) -> Health:
-        return self.supervisor.health
+        self._shown: dict[str, str] = {}
+        self._announced: tuple[Any, ...] = ()
 
     @property
     def settled(self) -> bool:
-        return self.supervisor.settled
+        return self.backend.snapshot().settled
 
     @property
     def settings(self) -> McpServiceSpec:
         """The spec that governs the connection: for a borrower, the owner's."""
-        return self.supervisor.desired.spec
+        return self.backend.desired.spec
+
+    @property
+    def uses_owners_backend(self) -> bool:
+        return self.owner is not None and self.backend is self.owner.backend
 
     @property
     def tools(self) -> Mapping[str, Entry]:
@@ -85,30 +108,32 @@ class Service:
     def drifted(self) -> Sequence[str]:
         return self._view.drifted
 
-    @cached_property
-    def instructions(self) -> str | None:
-        """Withheld under pins, since they steer a model too and no pin covers them."""
-        server_info, specs = self.supervisor.server_info, (self.desired.spec, self.settings)
-        if not (server_info and server_info.instructions and self.listing.fingerprints):
-            return None
-        if any(spec.tools.pins is not None for spec in specs):
-            return None
-        return self.supervisor.redactor.text(server_info.instructions)
+    def update(self, desired: Desired, terms: Desired) -> None:
+        """`terms` is what its backend follows."""
+        self.desired = desired
+        self.derived.clear()
+        before, self._per_caller = self._per_caller, terms.spec.session is SessionMode.PER_CALLER
+        if before and not self._per_caller:
+            self.sessions_ended_at = monotonic()
+        if desired.spec.limits != self.quota.limits:
+            self.quota.configure(desired.spec.limits)
 
     def status(self) -> McpServiceStatus:
-        return status.status_of(self)
+        view, registry = self._view if self.known else None, self._registry
+        observed = Observed(self.desired, self.backend.snapshot(), view, self.stored, self.explain)
+        return status_of(observed, self.backend.redactor, registry.endpoint, registry.store_namespace)
 
     async def check(self) -> list[Step]:
         return [
             step._replace(detail=step.detail and self.explain(step.detail, not step.ok))
-            for step in await diagnose(self.supervisor)
+            for step in await self.backend.diagnose()
         ]
 
     def explain(self, message: str, failing: bool = True) -> str:
-        """A message as this service's namespace may see it."""
-        if self._shares or (self.owner and not isinstance(self.supervisor.desired.target, Blocked)):
-            return borrowing.OWNERS_TROUBLE if failing else "Through the shared service."
-        return self.supervisor.redactor.line(message)
+        """A message about the backend's present state, as this service's namespace may see it."""
+        if self.uses_owners_backend or (self.owner and not isinstance(self.backend.desired.target, Blocked)):
+            return OWNERS_TROUBLE if failing else "Through the shared service."
+        return self.backend.redactor.line(message)
 
     def redacted(self, fields: Params, redactor: Redactor | None = None) -> Fields:
         """A server's message, without any Secret's value. Raises `Failure`."""
@@ -116,106 +141,65 @@ class Service:
             encoded = encode(fields)
         except RecursionError:  # It was decoded on a shallower stack.
             raise Failure("InvalidReply", "The reply is nested too deeply.") from None
-        cleared = (redactor or self.supervisor.redactor).json(encoded)
+        cleared = (redactor or self.backend.redactor).json(encoded)
         return dict(fields) if cleared is encoded else msgspec.json.decode(cleared, type=Fields)
 
     def shown(self, name: str) -> str:
         """A name from the catalogue, as a log may hold it."""
         if name not in self._shown:
-            line = self.supervisor.redactor.line(name, 128)
+            line = self.backend.redactor.line(name, 128)
             if not (name in self.tools or name in self.listing.of(PROMPTS)):
                 return line
             self._shown[name] = line
         return self._shown[name]
 
-    def apply(self, desired: Desired) -> None:
-        self.desired = desired
-        if desired.spec.limits != self.quota.limits:
-            self.quota.configure(desired.spec.limits)
-        former_owner, self.owner = self.owner, None
-        if isinstance(desired.target, Borrowed):
-            self.owner = self.fleet.get(desired.target.owner)
-            desired = borrowing.on_loan(desired, self.owner.desired if self.owner else None)
-        lent = self.owner and not isinstance(desired.target, Blocked) and not desired.suspended
-        if self.owner and lent and desired.spec.session is SessionMode.STATELESS:
-            self._follow(self.owner.supervisor, shared=True)
-            self.supervisor_changed()
-        elif not self._started:
-            self.supervisor.desired = desired
-            self.supervisor.start()
-        elif self._shares or self.owner is not former_owner:
-            # The old one knows the owner's whole catalogue, and the secrets that its calls may still echo.
-            self._follow(Supervisor(self.fleet.runtime, desired, self.namespace), shared=False)
-            self.supervisor.start()
-        else:
-            if _seat_terms(self.supervisor.desired) != _seat_terms(desired):
-                self.session_pool.close_all()
-            self.supervisor.configure(desired)
-        self._started = True
+    # The backend's listener.
 
-    def close(self) -> None:
-        self._leave()
-        self.index.remove(self)
+    def backend_notified(self, method: str, params: Fields) -> None:
+        self._registry.announce_notification(self, method, params)
 
-    def _follow(self, supervisor: Supervisor, shared: bool) -> None:
-        if supervisor is not self.supervisor:
-            self._leave()
-            self.supervisor, self._shares, self.session_pool = supervisor, shared, SessionPool(supervisor)
-            supervisor.listeners.append(self)
-
-    def _leave(self) -> None:
-        self.supervisor.listeners.remove(self)
-        self.session_pool.close_all()
-        if not self._shares:
-            self.supervisor.dismiss()
-
-    # The supervisor's Follower.
-
-    def supervisor_heard(self, method: str, params: Fields) -> None:
-        # A log line on a connection that tenants share could be any of theirs.
-        if method != "notifications/message" or len(self.supervisor.listeners) == 1:
-            self.fleet.announce_notification(self, method, params)
-
-    def supervisor_changed(self) -> None:
-        desired, supervisor, health = self.desired, self.supervisor, self.health
-        self._update_view()
-        self.__dict__.pop("instructions", None)
+    def backend_changed(self) -> None:
+        desired, snapshot, health = self.desired, self.backend.snapshot(), self.health
+        self._update_view(snapshot.catalogue)
+        self._update_instructions(snapshot.server_info.instructions if snapshot.server_info else None)
         now = (
-            *(health.state, health.reason, health.message, supervisor.settled, supervisor.refreshed_at),
-            *(supervisor.server_info, self.listing, desired.generation, desired.annotations, desired.labels),
+            *(health.state, health.reason, health.message, snapshot.settled, snapshot.refreshed_at),
+            *(snapshot.server_info, self.listing, desired.generation, desired.annotations, desired.labels),
         )
-        if now != self._published:
-            if now[:2] != self._published[:2] and supervisor.settled:
-                fields = {"service": f"{self.namespace}/{self.name}", "reason": health.reason}
-                detail = {"detail": self.explain(health.message)} if health.failing else {}
-                log.log(
-                    logging.WARNING if detail else logging.INFO, "Now %s", health.state, extra=fields | detail
-                )
-            self._published = now
-            self.index.update(self)
-            self.fleet.announce_change(self)
+        if now == self._announced:
+            return
+        if now[:2] != self._announced[:2] and snapshot.settled:
+            fields = {"service": f"{self.namespace}/{self.name}", "reason": health.reason}
+            detail = {"detail": self.explain(health.message)} if health.failing else {}
+            log.log(
+                logging.WARNING if detail else logging.INFO, "Now %s", health.state, extra=fields | detail
+            )
+        self._announced = now
+        self._registry.announce_change(self)
 
-    def _update_view(self) -> None:
-        desired, catalogue = self.desired, self.supervisor.catalogue
-        withdrawn = desired.spec.service_ref is not None and (not self.owner or self.owner.owner is not None)
+    def _update_instructions(self, text: str | None) -> None:
+        """Instructions are withheld under pins, since they steer a model too and no pin covers them."""
+        pinned = any(spec.tools.pins is not None for spec in (self.desired.spec, self.settings))
+        shown = text and not pinned and not self.listing.hidden and any(map(self.listing.of, KINDS))
+        self.instructions = self.backend.redactor.text(text) if text and shown else None
+
+    def _update_view(self, catalogue: Catalogue | None) -> None:
+        desired = self.desired
+        if desired.spec.service_ref and not self.owner:
+            catalogue = None
         rules = [self.owner.desired.spec.tools, desired.spec.tools] if self.owner else [desired.spec.tools]
-        secrets = self.owner and self.owner.desired.secrets
-        inputs = (None if withdrawn else catalogue, rules, desired.suspended, secrets)
+        inputs = (catalogue, rules, desired.suspended, self.owner and self.owner.desired.secrets)
         if inputs == self._view_inputs:
             return
         self._view_inputs = inputs
-        entries = {kind: catalogue.of(kind) for kind in KINDS} if catalogue and not withdrawn else {}
+        entries = {kind: catalogue.of(kind) for kind in KINDS} if catalogue else {}
         declared = rules[0].declared
-        self.known = declared is not None or bool(entries and catalogue and catalogue.tools_known)
+        self.known = declared is not None or bool(catalogue and catalogue.tools_known)
         found = entries.get(TOOLS, {}) if declared is None else declared_tools(declared)
         for rule in rules:
             self._view = view_of(found, rule)
             found = self._view.served
-        redactor = self.supervisor.redactor if self.owner else None
+        redactor = self.backend.redactor if self.owner else None
         self.listing = Listing(self.name, entries | {TOOLS: found}, redactor, hidden=desired.suspended)
         self.stats.keep(found)
         self._shown.clear()
-
-
-def _seat_terms(desired: Desired) -> tuple[Any, ...]:
-    return desired.target, desired.restarted_at, desired.suspended, desired.spec.session

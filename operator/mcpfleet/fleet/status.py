@@ -1,59 +1,68 @@
 """A service's status, as of now."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from mcpfleet.api import names
 from mcpfleet.api.base import format_duration
 from mcpfleet.api.names import State
 from mcpfleet.api.status import MAX_TOOLS_IN_STATUS, Condition, McpServiceStatus, Server, StateMetadata
-from mcpfleet.fleet.desired import Blocked
+from mcpfleet.fleet.backends.base import Snapshot
+from mcpfleet.fleet.catalogue.view import ToolView
+from mcpfleet.fleet.desired import Blocked, Desired
+from mcpfleet.fleet.redaction import Redactor
 from mcpfleet.fleet.supervisor.supervisor import CANNOT_WORK
 from mcpfleet.health.machine import CONDITIONS
 from mcpfleet.protocol.errors import excerpt
 
-if TYPE_CHECKING:
-    from mcpfleet.fleet.service import Service
-
 _LONGEST_NAME = 128
 
 
-def status_of(service: "Service") -> McpServiceStatus:
-    desired, supervisor, health = service.desired, service.supervisor, service.health
-    line = supervisor.redactor.line
-    agent = names.agent_id(desired.namespace, desired.annotations, service.fleet.store_namespace)
+class Observed(NamedTuple):
+    """What a status is derived from."""
+
+    desired: Desired
+    snapshot: Snapshot
+    view: ToolView | None
+    """None while the tools are not known."""
+    stored: McpServiceStatus | None
+    """The status that an earlier operator wrote."""
+    explain: Callable[[str, bool], str]
+    """Turns a message about the backend into what the service's namespace may see."""
+
+
+def status_of(
+    observed: Observed, redactor: Redactor, endpoint: str, store_namespace: str
+) -> McpServiceStatus:
+    desired, snapshot, view, stored, explain = observed
+    health, server_info, line = snapshot.health, snapshot.server_info, redactor.line
+    agent = names.agent_id(desired.namespace, desired.annotations, store_namespace)
     name = names.service_name(desired.name, desired.annotations)
-    message = service.explain(health.message, health.failing)
+    message = explain(health.message, health.failing)
     learned: dict[str, Any] = {}
-    if (
-        (stored := service.stored)
-        and not supervisor.server_info
-        and stored.observed_generation == desired.generation
-    ):
-        learned = {
-            key: getattr(stored, key)
-            for key in ("transport", "protocol_version", "server", "tool_count", "tools")
-        }
-    if server_info := supervisor.server_info:
-        learned["transport"] = supervisor.transport_type
+    if server_info:
+        implementation = {key: line(text, _LONGEST_NAME) for key, text in server_info.implementation.items()}
+        learned["transport"] = snapshot.transport_type
         learned["protocol_version"] = line(server_info.version)
-        learned["server"] = Server(
-            **{key: line(text, _LONGEST_NAME) for key, text in server_info.implementation.items()}
-        )
-    if service.known:
-        learned["tool_count"] = len(service.tools)
-        learned["tools"] = [line(tool, _LONGEST_NAME) for tool in islice(service.tools, MAX_TOOLS_IN_STATUS)]
-    connected = supervisor.connection is not None or health.reason in ("Connected", "Connecting")
+        learned["server"] = Server(**implementation)
+    elif stored and stored.observed_generation == desired.generation:
+        keys = ("transport", "protocol_version", "server", "tool_count", "tools")
+        learned = {key: getattr(stored, key) for key in keys}
+    if view:
+        learned["tool_count"] = len(view.served)
+        learned["tools"] = [line(tool, _LONGEST_NAME) for tool in islice(view.served, MAX_TOOLS_IN_STATUS)]
+    connected = snapshot.connected or health.reason in ("Connected", "Connecting")
     return McpServiceStatus(
         observed_generation=desired.generation,
         state=health.state,
         reason=health.reason,
-        conditions=_conditions(service, message),
+        conditions=_conditions(observed, message, redactor),
         client_id=f"{agent}:{name}",
-        endpoint=service.fleet.endpoint + names.mcp_path(desired.namespace),
-        restarted_at=_handled(service, "restarted_at"),
-        refreshed_at=_handled(service, "refreshed_at"),
+        endpoint=endpoint + names.mcp_path(desired.namespace),
+        restarted_at=_handled(observed, "restarted_at"),
+        refreshed_at=_handled(observed, "refreshed_at"),
         state_metadata=StateMetadata(
             consecutive_failures=health.consecutive_failures,
             consecutive_successes=health.consecutive_successes,
@@ -70,39 +79,41 @@ def status_of(service: "Service") -> McpServiceStatus:
             disconnect_reason=None if connected else health.reason,
             service_name=name,
             agent_id=agent,
-            service_config=_config(service),
+            service_config=_config(desired, snapshot),
         ),
         **learned,
     )
 
 
-def _handled(service: "Service", request: str) -> str | None:
+def _handled(observed: Observed, request: str) -> str | None:
     """An annotation's value once it has been acted on, and until then the one before."""
-    supervisor = service.supervisor
-    asked: str | None = getattr(service.desired, request)
-    done: str | None = getattr(supervisor, request)
-    # A borrower's supervisor goes by values of its own.
-    if asked is None or done == getattr(supervisor.desired, request):
+    asked: str | None = getattr(observed.desired, request)
+    done: str | None = getattr(observed.snapshot, request)
+    # A borrower's backend goes by values that are derived from the owner's and its own.
+    if asked is None or done == getattr(observed.snapshot.desired, request):
         return asked
-    return (None if service.owner else done) or getattr(service.stored, request, None)
+    return (None if observed.desired.spec.service_ref else done) or getattr(observed.stored, request, None)
 
 
-def _conditions(service: "Service", message: str) -> list[Condition]:
-    health, target = service.health, service.supervisor.desired.target
+def _conditions(observed: Observed, message: str, redactor: Redactor) -> list[Condition]:
+    desired, snapshot, view, _, explain = observed
+    health, target, drifted = snapshot.health, snapshot.desired.target, view.drifted if view else ()
     found = [(kind, holds, health.reason, message) for kind, holds in CONDITIONS[health.state].items()]
     if isinstance(target, Blocked) and not target.accepted:
-        found.append(("Accepted", False, target.reason, service.explain(target.message)))
+        found.append(("Accepted", False, target.reason, explain(target.message, True)))
     elif health.reason in CANNOT_WORK and health.state is State.UNREACHABLE:
         found.append(("Accepted", False, health.reason, message))
     else:
-        found.append(("Accepted", True, "Accepted", f"The config is usable.{_idle_rules(service)}"))
-    if service.drifted:
-        more = f" and {len(service.drifted) - 10} more" if len(service.drifted) > 10 else ""
-        fix = f"Review them with `mcpfleet pin {service.name} -n {service.namespace}`."
-        withheld = ", ".join(excerpt(name, _LONGEST_NAME) for name in service.drifted[:10])
+        found.append(
+            ("Accepted", True, "Accepted", f"The config is usable.{_unmatched_rules(desired, snapshot)}")
+        )
+    if drifted:
+        more = f" and {len(drifted) - 10} more" if len(drifted) > 10 else ""
+        fix = f"Review them with `mcpfleet pin {desired.name} -n {desired.namespace}`."
+        withheld = ", ".join(excerpt(name, _LONGEST_NAME) for name in drifted[:10])
         text = f"New or changed since they were pinned, and withheld: {withheld}{more}. {fix}"
-        found.append(("ToolsDrifted", True, "ToolsDrifted", service.supervisor.redactor.line(text)))
-    elif service.desired.spec.tools.pins is not None and service.known:
+        found.append(("ToolsDrifted", True, "ToolsDrifted", redactor.line(text)))
+    elif desired.spec.tools.pins is not None and view:
         found.append(("ToolsDrifted", False, "Pinned", "Every tool matches its pin."))
     return [
         Condition(
@@ -110,7 +121,7 @@ def _conditions(service: "Service", message: str) -> list[Condition]:
             status="True" if holds else "False",
             reason=reason,
             message=text,
-            observed_generation=service.desired.generation,
+            observed_generation=desired.generation,
             last_transition_time=datetime.fromtimestamp(int(health.entered), UTC)
             if kind != "ToolsDrifted"
             else datetime.now(UTC).replace(microsecond=0),
@@ -119,19 +130,19 @@ def _conditions(service: "Service", message: str) -> list[Condition]:
     ]
 
 
-def _idle_rules(service: "Service") -> str:
+def _unmatched_rules(desired: Desired, snapshot: Snapshot) -> str:
     """A misspelt `deny` leaves its tool served. It is no fault, since the tool may come later."""
-    spec = service.desired.spec
+    spec = desired.spec
     # A borrower must not learn of the tools that its owner filters out.
-    if spec.service_ref or not (unmatched := service.supervisor.cataloguer.unmatched(spec.tools)):
+    if spec.service_ref or not (unmatched := snapshot.unmatched_rules):
         return ""
     rules = ", ".join(excerpt(rule, _LONGEST_NAME) for rule in unmatched[:10])
     return f" These match no tool: {rules}. Use the server's own names, with no service in front."
 
 
-def _config(service: "Service") -> dict[str, Any]:
+def _config(desired: Desired, snapshot: Snapshot) -> dict[str, Any]:
     """Names but no values, and no URL or arguments: credentials hide in those."""
-    spec = service.desired.spec
+    spec = desired.spec
     if spec.service_ref:
         return {"serviceRef": spec.service_ref.manifest()}
     shown = {
@@ -146,7 +157,7 @@ def _config(service: "Service") -> dict[str, Any]:
         "session": spec.session.value,
         "timeouts": spec.timeouts.model_dump(mode="json"),
         "health": spec.health.model_dump(mode="json", exclude={"call"})
-        | {"interval": format_duration(service.supervisor.interval)},
+        | {"interval": format_duration(snapshot.probe_interval)},
         "reconnect": spec.reconnect.model_dump(mode="json"),
     }
 

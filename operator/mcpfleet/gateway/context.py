@@ -14,10 +14,11 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from msgspec import Raw
 from multidict import MultiMapping, istr
 
-from mcpfleet.fleet.catalogue.directory import Directory
+from mcpfleet.fleet.backends.base import ACCOUNT_HEADER
+from mcpfleet.fleet.directory import Directory
 from mcpfleet.gateway.http.response_writer import ResponseWriter
-from mcpfleet.gateway.mcp.sessions import McpSession
-from mcpfleet.gateway.ports import Caller
+from mcpfleet.gateway.ports import OPERATOR_UID, Caller
+from mcpfleet.gateway.sessions import McpSession
 from mcpfleet.protocol import messages
 from mcpfleet.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError
 from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Message, value
@@ -57,7 +58,7 @@ class RequestContext:
         self.method = self.name = ""
         self.modern = False
         self.session: McpSession | None = None
-        self.parked: asyncio.Task[Fields] | None = None
+        self.parked: asyncio.Future[Fields] | None = None
         """Its call, when that goes on after the response."""
         self.recorded = False
 
@@ -70,6 +71,13 @@ class RequestContext:
     def user(self) -> str:
         """The finest that callers can be told apart: a session, or else a Pod, or else an account."""
         return self.session.id if self.session else f"{self.caller.username} {self.caller.pod}"
+
+    @property
+    def account(self) -> str:
+        """The authenticated caller. In a bridge, that is the operator's caller."""
+        return (
+            self.caller.username if self.caller.uid != OPERATOR_UID else self.headers.get(ACCOUNT_HEADER, "")
+        )
 
     @property
     def capabilities(self) -> dict[str, Any]:

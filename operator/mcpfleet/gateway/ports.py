@@ -19,6 +19,10 @@ class Caller:
     """The uid of the Pod that the token is bound to, if any."""
 
 
+OPERATOR_UID = "mcpfleet-operator"
+"""The uid of a bridge's only caller, which alone may say on whose behalf it calls."""
+
+
 class Refused(Exception):
     """A request that gets an HTTP error, and goes no further."""
 
@@ -67,6 +71,9 @@ class Replicas(Protocol):
 
     async def claim(self, name: str) -> tuple[str, bool]:
         """The replica that holds the DNS label `name`, and whether this call took it. Outlives restarts."""
+
+    async def holder(self, name: str) -> str | None:
+        """The replica that holds `name`, if any does."""
 
     async def release(self, name: str, holder: str) -> None:
         """Frees `name` if `holder` still has it."""

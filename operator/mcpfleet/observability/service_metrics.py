@@ -52,7 +52,7 @@ def _response_seconds(service: Service) -> float | None:
 
 def _calls(service: Service) -> Samples:
     for (tool, outcome), count in service.stats.calls.items():
-        shown = service.supervisor.redactor.line(tool, 128)  # A server names its tools as it likes.
+        shown = service.backend.redactor.line(tool, 128)  # A server names its tools as it likes.
         yield (
             "",
             _label("tool", tool if shown == tool else f"{shown}#{short_hash(tool)}")

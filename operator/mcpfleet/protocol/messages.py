@@ -171,3 +171,14 @@ def as_fields(member: object) -> Fields:
 
 def notification(method: str, params: Params | None = None) -> bytes:
     return encode({"jsonrpc": "2.0", "method": method} | ({"params": params} if params else {}))
+
+
+def has_failed(result: Fields) -> bool:
+    """Whether a tool's result reports an error."""
+    return "isError" in result and value(result, "isError", bool) is True
+
+
+def is_wanted(log_message: Fields, least: str | None) -> bool:
+    """Whether a log message is at least as severe as the level that a caller has set."""
+    level = value(log_message, "level", str)
+    return level in LOG_LEVELS and LOG_LEVELS.index(level) >= LOG_LEVELS.index(least or "debug")

@@ -9,7 +9,7 @@ from mcpfleet.runtime.token_bucket import TokenBucket
 class KeyedRateLimiter:
     """A token bucket for each key. Those that are full again are forgotten."""
 
-    def __init__(self, per_second: float, burst: int) -> None:
+    def __init__(self, per_second: float, burst: float) -> None:
         self._per_second = per_second
         self._burst = burst
         self._buckets: dict[Hashable, TokenBucket] = {}

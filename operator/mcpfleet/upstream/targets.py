@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from mcpfleet.api.names import TransportType
@@ -72,3 +72,10 @@ class StdioTarget:
 
 
 Target = HttpTarget | StdioTarget
+
+
+def own_process(target: Target, key: str) -> Target:
+    """Asks a bridge for a separate process. Any other connection is a separate session already."""
+    if isinstance(target, HttpTarget) and target.bridged:
+        return replace(target, headers={**target.headers, PROCESS_HEADER: key})
+    return target

@@ -10,18 +10,17 @@ from weakref import WeakKeyDictionary
 from cachetools import LRUCache
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from mcpfleet.fleet.registry import Fleet
+from mcpfleet.fleet.backends.base import TIMEOUT_HEADER
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import RequestContext
-from mcpfleet.gateway.mcp.endpoint import Answer, Endpoint
-from mcpfleet.gateway.pipeline.call import TIMEOUT_HEADER
-from mcpfleet.gateway.pipeline.routing import PARAMS, Route
+from mcpfleet.gateway.mcp.catalogue_methods import Answer
+from mcpfleet.gateway.pipeline.call import Call
+from mcpfleet.gateway.pipeline.route import Route
 from mcpfleet.protocol import messages, revisions
 from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError
 from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
-from mcpfleet.upstream.entries import KINDS
 
 _PROBE_SECONDS = 300
 _COOKIE = "mcpfleet-run"
@@ -29,26 +28,18 @@ _COOKIE = "mcpfleet-run"
 _RESTARTED = Failure("ProcessExited", "The server was restarted. See the logs of its Pod.")
 
 
-class BridgedMethods:
-    def __init__(self, endpoint: Endpoint, fleet: Fleet) -> None:
-        self._endpoint = endpoint
+class LiveCatalogues:
+    """The bridge's `CatalogueMethods`."""
+
+    def __init__(self) -> None:
         self._runs: WeakKeyDictionary[Service, str] = WeakKeyDictionary()
         self._ends: LRUCache[str, Failure] = LRUCache(64)
-        endpoint.modern_methods |= {"server/discover": self._discover, **dict.fromkeys(PARAMS, self._relay)}
-        endpoint.modern_methods |= {kind.method: self._list for kind in KINDS}
-        endpoint.relay.on_failure = _pass_on
-        fleet.on_change(self._on_change)
 
-    def _on_change(self, service: Service) -> None:
-        if service.health.ready:
-            return
+    def process_ended(self, service: Service) -> None:
         if run := self._runs.pop(service, None):
             self._ends[run] = Failure(service.health.reason, service.health.message)
-        for stream in self._endpoint.streams.of(service.namespace):
-            if stream.context.only == service.name:
-                stream.end()  # That makes the operator check at once.
 
-    async def _discover(self, context: RequestContext) -> Answer:
+    async def discover(self, context: RequestContext) -> Answer:
         service, met = _service(context), context.http.cookies.get(_COOKIE)
         if met and met != self._runs.get(service):
             raise _not_ready(self._ends.get(met, _RESTARTED))
@@ -60,7 +51,7 @@ class BridgedMethods:
         except Failure as failure:
             raise _not_ready(failure) from None
         except BaseException:
-            service.supervisor.check_soon()
+            service.backend.check_soon()
             raise
         if not met:
             context.writer.headers["Set-Cookie"] = f"{_COOKIE}={run}"
@@ -75,7 +66,7 @@ class BridgedMethods:
         instructions = {"instructions": server_info.instructions} if server_info.instructions else {}
         return result | revisions.CACHEABLE | instructions | {"_meta": meta}
 
-    async def _list(self, context: RequestContext) -> Answer:
+    async def list(self, context: RequestContext) -> Answer:
         service = _service(context)
         connection = await _connection(service)
         params: Params = {"cursor": context.params["cursor"]} if "cursor" in context.params else {}
@@ -84,11 +75,13 @@ class BridgedMethods:
         except Failure as failure:
             raise _not_ready(failure) from None
 
-    async def _relay(self, context: RequestContext) -> Answer:
-        service, seconds = _service(context), None
-        with suppress(KeyError, ValueError):
-            seconds = float(context.headers[TIMEOUT_HEADER]) + 1  # The operator's own deadline comes first.
-        return await self._endpoint.relay.serve(context, Route(service, None, context.name), seconds)
+
+def resolve(context: RequestContext) -> Route:
+    """The operator has looked the name up already, and says how long the call may take."""
+    route = Route(_service(context), None, context.name)
+    with suppress(KeyError, ValueError):
+        route.timeout = float(context.headers[TIMEOUT_HEADER]) + 1  # The operator's own deadline comes first.
+    return route
 
 
 def _service(context: RequestContext) -> Service:
@@ -97,12 +90,12 @@ def _service(context: RequestContext) -> Service:
 
 async def _connection(service: Service) -> Connection:
     try:
-        return await service.supervisor.acquire()
+        return await service.backend.connect()
     except Failure as failure:
         raise _not_ready(failure) from None
 
 
-def _pass_on(context: RequestContext, service: Service, failure: Failure, may_have_run: bool) -> Params:
+def explain(call: Call, failure: Failure, may_have_run: bool) -> Params:
     raise _not_ready(failure, 502 if may_have_run else 503)
 
 

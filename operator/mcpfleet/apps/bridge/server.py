@@ -5,18 +5,21 @@ import hmac
 import secrets
 import signal
 from collections.abc import Sequence
+from functools import partial
 
 from aiohttp import web
 
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.apps.bridge.methods import BridgedMethods
+from mcpfleet.apps.bridge.methods import LiveCatalogues, explain, resolve
 from mcpfleet.apps.bridge.processes import NAMESPACE, Processes
 from mcpfleet.controller.workloads.workload import token_digest
-from mcpfleet.gateway.http.server import Gateway
-from mcpfleet.gateway.ports import Caller, Refused, Right
+from mcpfleet.fleet.service import Service
+from mcpfleet.gateway.pipeline.pipeline import Pipeline
+from mcpfleet.gateway.ports import OPERATOR_UID, Caller, Refused, Right
+from mcpfleet.gateway.server import Gateway
 from mcpfleet.upstream.targets import PROCESS_HEADER, Launcher
 
-_OPERATOR = Caller("mcpfleet")
+_OPERATOR = Caller("mcpfleet", OPERATOR_UID)
 
 
 class OperatorOnly:
@@ -47,15 +50,32 @@ class Alone:
     async def claim(self, name: str) -> tuple[str, bool]:
         return self.own, True
 
+    async def holder(self, name: str) -> str | None:
+        return None
+
     async def release(self, name: str, holder: str) -> None:
         return None
 
 
 class _Bridge(Gateway):
     def __init__(self, processes: Processes, digest: str) -> None:
-        super().__init__(processes.fleet, OperatorOnly(digest), Alone())
-        BridgedMethods(self._endpoint, processes.fleet)
         self._processes = processes
+        self._catalogues = LiveCatalogues()
+        super().__init__(
+            processes.fleet,
+            OperatorOnly(digest),
+            Alone(),
+            catalogues=self._catalogues,
+            make_pipeline=partial(Pipeline, resolve=resolve, explain=explain),
+        )
+        processes.fleet.on_change(self._on_change)
+
+    def _on_change(self, service: Service) -> None:
+        if not service.health.ready:
+            self._catalogues.process_ended(service)
+            for stream in self.streams.of(service.namespace):
+                if stream.context.only == service.name:
+                    stream.end()  # That makes the operator check at once.
 
     async def route(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
         if (key := request.headers.get(PROCESS_HEADER)) is None:

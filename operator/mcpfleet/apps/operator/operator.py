@@ -22,8 +22,8 @@ from mcpfleet.controller.replicas import LeaseReplicas, replica_id, shared_key
 from mcpfleet.controller.workloads import workload
 from mcpfleet.controller.workloads.manager import Workloads
 from mcpfleet.fleet.registry import Fleet
-from mcpfleet.gateway.http.server import Gateway
 from mcpfleet.gateway.ports import Tracer
+from mcpfleet.gateway.server import Gateway
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.leader_election import LeaderElector
 from mcpfleet.kube.leases import Installation

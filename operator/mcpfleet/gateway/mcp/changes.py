@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 
 from mcpfleet.fleet.service import Service
-from mcpfleet.fleet.supervisor.supervisor import Supervisor
 from mcpfleet.upstream.entries import KINDS, Kind
 
 LISTS = ("tools", "prompts", "resources")
@@ -12,8 +11,8 @@ ROUTES = "routes"
 Changed = dict[str, set[str]]
 """Each list that changed, and the services that changed it."""
 
-_Seen = tuple[Mapping[Kind, int], int | None, Supervisor | None]
-"""A service's fingerprints, its count of reconnections if it was ready, and its supervisor."""
+_Seen = tuple[Mapping[Kind, int], int | None, Service | None]
+"""A service's fingerprints, its count of reconnections if it was ready, and the Service itself."""
 _ABSENT: _Seen = {}, None, None
 
 
@@ -45,4 +44,4 @@ class Changes:
 
 def _look(service: Service) -> _Seen:
     health = service.health
-    return service.listing.fingerprints, health.reconnects if health.ready else None, service.supervisor
+    return service.listing.fingerprints, health.reconnects if health.ready else None, service

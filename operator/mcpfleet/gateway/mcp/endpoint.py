@@ -1,4 +1,4 @@
-"""The MCP methods. Lists and greetings are answered from memory, and the rest is relayed."""
+"""The MCP methods. Those that need a server go through the pipeline."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,45 +8,30 @@ from typing import Any
 
 import msgspec
 from aiohttp import web
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
 
-from mcpfleet.fleet.catalogue.directory import Directory, Unresolved
-from mcpfleet.fleet.registry import Fleet
+from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.gateway.context import RequestContext, invalid
-from mcpfleet.gateway.http.response_writer import Pieces
+from mcpfleet.gateway.mcp.catalogue_methods import Answer, CatalogueMethods, describe
 from mcpfleet.gateway.mcp.changes import LISTS
-from mcpfleet.gateway.mcp.sessions import SESSION_HEADER, McpSession, SessionState, SessionStates
 from mcpfleet.gateway.mcp.streams import Streams
-from mcpfleet.gateway.peers.affinity import SessionAffinity
-from mcpfleet.gateway.peers.forwarding import PeerGone, Peers
-from mcpfleet.gateway.pipeline import routing
-from mcpfleet.gateway.pipeline.records import Records
-from mcpfleet.gateway.pipeline.relay import Relay
-from mcpfleet.gateway.pipeline.suspended import Questions
-from mcpfleet.gateway.ports import Refused, Replicas
+from mcpfleet.gateway.peers.forwarding import PeerGone
+from mcpfleet.gateway.peers.peers import Peers
+from mcpfleet.gateway.pipeline import route
+from mcpfleet.gateway.pipeline.dispatch import Dispatcher
+from mcpfleet.gateway.pipeline.pipeline import Pipeline
+from mcpfleet.gateway.ports import Refused
 from mcpfleet.gateway.seal import Seal
-from mcpfleet.protocol import messages, revisions
+from mcpfleet.gateway.sessions import SESSION_HEADER, McpSession, SessionState, SessionStates
+from mcpfleet.protocol import messages
 from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError
-from mcpfleet.protocol.messages import LOG_LEVELS, Params, encode, value
+from mcpfleet.protocol.messages import LOG_LEVELS, Params, value
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import KINDS
 
-Answer = Params | Pieces | web.StreamResponse
-"""A result, a result's JSON in pieces, or the whole response."""
 Handler = Callable[[RequestContext], Awaitable[Answer]]
 
-CAPABILITIES: Params = {
-    "tools": {"listChanged": True},
-    "prompts": {"listChanged": True},
-    "resources": {"listChanged": True, "subscribe": True},
-    "completions": {},
-    "logging": {},
-}
-MAX_INSTRUCTIONS = 64 << 10
 MAX_SUBSCRIPTIONS, MAX_SUBSCRIBED_LENGTH = 256, 64 << 10
-_LISTED_IN_ONE_GO = 64 << 10
-_KINDS = {kind.method: kind for kind in KINDS}
-_MODERN_LIST_END = b"]," + encode(revisions.for_modern(dict(revisions.CACHEABLE), ""))[1:]
 _FRESH_SESSION_SECONDS = 5
 _ANSWER_FORWARD_SECONDS = 5
 
@@ -61,26 +46,29 @@ class _Filter(msgspec.Struct, rename="camel"):
 class Endpoint:
     def __init__(
         self,
-        fleet: Fleet,
-        replicas: Replicas,
-        records: Records,
+        pipeline: Pipeline,
+        dispatcher: Dispatcher,
+        catalogues: CatalogueMethods,
+        streams: Streams,
+        session_states: SessionStates,
+        peers: Peers,
+        seal: Seal,
         recheck: Callable[[RequestContext], Awaitable[Directory]],
     ) -> None:
-        self._seal = Seal(replicas.key)
+        self._pipeline = pipeline
+        self._dispatcher = dispatcher
+        self._streams = streams
+        self._session_states = session_states
+        self._peers = peers
+        self._seal = seal
         self._recheck = recheck
-        self._session_states = SessionStates()
-        self._affinity = SessionAffinity(fleet, replicas)
-        self.peers = Peers(replicas, self._seal)
-        self.streams = Streams(fleet)
-        self.questions = Questions(self._seal, replicas.own)
-        self.relay = Relay(self.peers, self.questions, self._affinity, self._session_states, records)
-        common: dict[str, Handler] = dict.fromkeys(_KINDS, self._list)
-        common |= dict.fromkeys(routing.PARAMS, self.relay.serve) | {"completion/complete": self._complete}
-        self.modern_methods = common | {
-            "server/discover": self._discover,
+        common: dict[str, Handler] = {kind.method: catalogues.list for kind in KINDS}
+        common |= dict.fromkeys(route.PARAMS, pipeline.serve) | {"completion/complete": self._complete}
+        self._modern_methods = common | {
+            "server/discover": catalogues.discover,
             "subscriptions/listen": self._listen,
         }
-        self.legacy_methods = common | {
+        self._legacy_methods = common | {
             "initialize": self._initialize,
             "ping": self._ping,
             "logging/setLevel": self._set_level,
@@ -98,40 +86,23 @@ class Endpoint:
             self._open_session(context)
         if not context.method or context.message.id is None:
             return self._take(context)
-        if handler := (self.modern_methods if context.modern else self.legacy_methods).get(context.method):
+        if handler := (self._modern_methods if context.modern else self._legacy_methods).get(context.method):
             return handler(context)
         raise RpcError(METHOD_NOT_FOUND, f"There is no method {context.method[:100]!r} in this revision.")
 
     async def _take(self, context: RequestContext) -> Answer:
         """A notification, or the answer to a question."""
         if context.method == "notifications/cancelled":
-            await self.relay.cancel(context)
-        elif not context.method and (peer := self.questions.take_answer(context)):
+            await self._pipeline.cancellations.cancel(context)
+        elif not context.method and (peer := self._dispatcher.take_answer(context)):
             with suppress(PeerGone, Failure):
-                return await self.peers.forward(context, peer, _ANSWER_FORWARD_SECONDS)
+                return await self._peers.forwarder.forward(context, peer, _ANSWER_FORWARD_SECONDS)
             raise Refused(410, "The replica that asked this question has ended, and its call with it.")
         return web.Response(status=202, headers=context.writer.headers)
 
-    # From memory.
-
-    async def _list(self, context: RequestContext) -> Answer:
-        if value(context.params, "cursor"):
-            raise invalid("Lists come whole here, so no cursor is valid.")
-        kind, directory = _KINDS[context.method], context.directory
-        pieces: Pieces = [b'{"%b":[' % kind.field.encode()]
-        size = 0
-        for service in directory:
-            if size > _LISTED_IN_ONE_GO:  # The first to list a service encodes its entries.
-                size = 0
-                await asyncio.sleep(0)
-            if entries := service.listing.encoded(kind, directory.prefixed, context.modern):
-                pieces += (b",", entries) if len(pieces) > 1 else (entries,)
-                size += len(entries)
-        return [*pieces, _MODERN_LIST_END if context.modern else b"]}"]
-
     async def _complete(self, context: RequestContext) -> Answer:
         try:
-            return await self.relay.serve(context)
+            return await self._pipeline.serve(context)
         except RpcError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
@@ -140,13 +111,6 @@ class Endpoint:
     async def _ping(self, context: RequestContext) -> Answer:
         return {}
 
-    async def _discover(self, context: RequestContext) -> Answer:
-        return (
-            {"supportedVersions": MODERN_PROTOCOL_VERSIONS}
-            | revisions.CACHEABLE
-            | _server_description(context.directory)
-        )
-
     # Sessions of the legacy era.
 
     async def _initialize(self, context: RequestContext) -> Answer:
@@ -154,7 +118,7 @@ class Endpoint:
         session = McpSession.begin(value(context.params, "capabilities", dict) or {})
         context.writer.headers[SESSION_HEADER] = self._seal.close(session, context.holder)
         version = asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
-        return {"protocolVersion": version, "serverInfo": messages.IMPLEMENTATION} | _server_description(
+        return {"protocolVersion": version, "serverInfo": messages.IMPLEMENTATION} | describe(
             context.directory
         )
 
@@ -167,10 +131,10 @@ class Endpoint:
     async def _end_session(self, context: RequestContext) -> Answer:
         session = _session_of(context)
         self._session_states.end(context.namespace, session)
-        self.streams.end(session)
+        self._streams.end(session)
         # Clients hang up on this as they exit.
         await asyncio.shield(
-            asyncio.gather(self._affinity.end_session(context), self.peers.tell_all(context))
+            asyncio.gather(self._peers.sessions.end_session(context), self._peers.forwarder.tell_all(context))
         )
         return web.Response(headers=context.writer.headers)
 
@@ -187,22 +151,22 @@ class Endpoint:
         try:
             context.directory.resolve_uri(uri)
         except Unresolved as unresolved:
-            raise routing.refusal(unresolved, context) from None
+            raise route.Unroutable(unresolved, context) from None
         return await self._update_session(context, uris=_within_limit(uris | {uri}))
 
     async def _update_session(self, context: RequestContext, **changes: Any) -> Answer:
         session = _session_of(context)
         session_state = replace(self._session_states.get(context.namespace, session), **changes)
         self._session_states.set(context.namespace, session, session_state)
-        await self.streams.update_session(session, session_state)
-        await self.peers.tell_all(context)
+        await self._streams.update_session(session, session_state)
+        await self._peers.forwarder.tell_all(context)
         return {}
 
     # Streams.
 
     async def _follow(self, context: RequestContext) -> Answer:
         session = _session_of(context)
-        with self.streams.open(
+        with self._streams.open(
             context, LISTS, self._session_states.get(context.namespace, session)
         ) as stream:
             await stream.subscribe()
@@ -218,7 +182,7 @@ class Endpoint:
             raise invalid("params.notifications must be an object, and its resourceSubscriptions URIs.")
         uris = wanted.resource_subscriptions or frozenset()
         lists = [name for name in LISTS if getattr(wanted, f"{name}_list_changed")]
-        with self.streams.open(context, lists, SessionState(uris=_within_limit(uris))) as stream:
+        with self._streams.open(context, lists, SessionState(uris=_within_limit(uris))) as stream:
             agreed: Params = {f"{name}ListChanged": True for name in lists}
             await stream.subscribe()
             agreed |= {"resourceSubscriptions": stream.uris} if uris else {}
@@ -240,17 +204,3 @@ def _within_limit(uris: frozenset[str]) -> frozenset[str]:
         limits = f"{MAX_SUBSCRIPTIONS} resources, whose URIs have {MAX_SUBSCRIBED_LENGTH} characters in all"
         raise invalid(f"A caller may subscribe to {limits}.")
     return uris
-
-
-def _server_description(directory: Directory) -> Params:
-    """The capabilities are fixed, since a client reads them once and services come and go."""
-    parts, room = [], MAX_INSTRUCTIONS
-    for service in directory:
-        if (text := service.instructions) and len(text) <= room:
-            room -= len(text)
-            parts.append(
-                f"## {service.name} (its tools start with {service.name}_)\n{text}"
-                if directory.prefixed
-                else text
-            )
-    return {"capabilities": CAPABILITIES} | ({"instructions": "\n\n".join(parts)} if parts else {})

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
-from mcpfleet.fleet.catalogue.directory import Directory, Unresolved
+from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.mcp.changes import LISTS, ROUTES, Changed
-from mcpfleet.gateway.mcp.sessions import SessionState
-from mcpfleet.gateway.mcp.subscriptions import Source, Subscriptions
+from mcpfleet.gateway.mcp.subscriptions import Subscriptions
 from mcpfleet.gateway.ports import Refused
+from mcpfleet.gateway.sessions import SessionState
 from mcpfleet.protocol.messages import SUBSCRIPTION_KEY, Fields, Params, encode, notification, value
 
 RECHECK_SECONDS = 5
@@ -49,7 +49,7 @@ class Stream:
         self._acknowledged = not context.modern
         self._ended = False
         self._changed: set[str] = set()
-        self._held: dict[str, Source] = {}
+        self._held: dict[str, Service] = {}
         self._resolving = asyncio.Lock()
         self._woken = asyncio.Event()
 
@@ -118,7 +118,7 @@ class Stream:
             wanted = {}
             for uri in self.session_state.uris:
                 if service := self._service_for(uri):
-                    wanted[uri] = service, service.supervisor
+                    wanted[uri] = service
                 await asyncio.sleep(0)
             return self._hold({} if self._ended else wanted)
 
@@ -126,9 +126,9 @@ class Stream:
         try:
             return self.context.directory.resolve_uri(uri)
         except Unresolved:  # A neighbour that arrives with the same URI does not end a subscription.
-            return self.context.directory.get(self._held[uri][0].name) if uri in self._held else None
+            return self.context.directory.get(self._held[uri].name) if uri in self._held else None
 
-    def _hold(self, wanted: dict[str, Source]) -> set[asyncio.Task[None]]:
+    def _hold(self, wanted: dict[str, Service]) -> set[asyncio.Task[None]]:
         held, self._held = self._held.items(), wanted
         removing = {self._subscriptions.remove(source, uri, self) for uri, source in held - wanted.items()}
         return removing | {

@@ -9,12 +9,11 @@ from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.mcp.changes import Changes
-from mcpfleet.gateway.mcp.sessions import McpSession, SessionState
 from mcpfleet.gateway.mcp.stream import Notification, Stream
 from mcpfleet.gateway.mcp.subscriptions import Subscriptions
-from mcpfleet.gateway.pipeline.call import is_wanted
 from mcpfleet.gateway.ports import Refused
-from mcpfleet.protocol.messages import Fields, encode, notification, value
+from mcpfleet.gateway.sessions import McpSession, SessionState
+from mcpfleet.protocol.messages import Fields, encode, is_wanted, notification, value
 from mcpfleet.runtime.failure import Failure
 
 STREAMS_PER_CALLER = 1000

@@ -5,52 +5,51 @@ from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 from mcpfleet.fleet.service import Service
-from mcpfleet.fleet.supervisor.supervisor import Supervisor
+from mcpfleet.runtime.tasks import TaskSet
 
 T = TypeVar("T", bound=Hashable)
-Source = tuple[Service, Supervisor]
-"""A borrower's supervisor changes with its loan."""
 
 
 class Subscriptions(Generic[T]):
     def __init__(self) -> None:
-        self._followers: dict[Source, dict[str, set[T]]] = {}
-        self._telling: dict[Source, asyncio.Task[None]] = {}
-        self._told: dict[Source, set[str]] = {}
+        self._followers: dict[Service, dict[str, set[T]]] = {}
+        self._telling: dict[Service, asyncio.Task[None]] = {}
+        self._tasks = TaskSet()
+        self._told: dict[Service, set[str]] = {}
 
-    def add(self, source: Source, uri: str, follower: T) -> asyncio.Task[None]:
+    def add(self, service: Service, uri: str, follower: T) -> asyncio.Task[None]:
         """The task ends when the server has been told."""
-        self._followers.setdefault(source, {}).setdefault(uri, set()).add(follower)
-        return self._tell_soon(source)
+        self._followers.setdefault(service, {}).setdefault(uri, set()).add(follower)
+        return self._tell_soon(service)
 
-    def remove(self, source: Source, uri: str, follower: T) -> asyncio.Task[None]:
-        uris = self._followers[source]
+    def remove(self, service: Service, uri: str, follower: T) -> asyncio.Task[None]:
+        uris = self._followers[service]
         uris[uri].remove(follower)
         if not uris[uri]:
             del uris[uri]
-        return self._tell_soon(source)
+        return self._tell_soon(service)
 
     def following(self, service: Service, uri: str) -> set[T]:
         """Of this URI, or of one above it."""
-        uris = self._followers.get((service, service.supervisor), {})
+        uris = self._followers.get(service, {})
         covering = (it for it in uris if uri == it or uri.startswith(it.rstrip("/") + "/"))
         return {follower for it in covering for follower in uris[it]}
 
-    def _tell_soon(self, source: Source) -> asyncio.Task[None]:
-        if source not in self._telling:
-            self._telling[source] = source[1].runtime.spawn(self._tell(source))
-        return self._telling[source]
+    def _tell_soon(self, service: Service) -> asyncio.Task[None]:
+        if service not in self._telling:
+            self._telling[service] = self._tasks.spawn(self._tell(service))
+        return self._telling[service]
 
-    async def _tell(self, source: Source) -> None:
+    async def _tell(self, service: Service) -> None:
         """Telling costs as much as all subscriptions together, so changes made meanwhile share a turn."""
-        told = self._told.pop(source, set())
+        told = self._told.pop(service, set())
         try:
-            while (wanted := set(self._followers[source])) != told:
+            while (wanted := set(self._followers[service])) != told:
                 before, told = told, wanted
-                await source[1].subscribe(wanted - before, before - wanted)
+                await service.backend.subscribe(wanted - before, before - wanted)
         finally:
-            del self._telling[source]
-            if self._followers[source]:
-                self._told[source] = told
+            del self._telling[service]
+            if self._followers[service]:
+                self._told[service] = told
             else:
-                del self._followers[source]
+                del self._followers[service]

@@ -3,56 +3,69 @@
 A claim outlives its connection. Whoever finds a claim and no connection knows that state was lost.
 """
 
-import asyncio
+from functools import partial
 from hashlib import sha256
 from time import monotonic
 
 from cachetools import LRUCache, TTLCache
 
+from mcpfleet.fleet.backends.session_pool import CallerBackend, StateLost
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
-from mcpfleet.fleet.session_pool import StateLost
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.ports import Replicas
 from mcpfleet.protocol.errors import Throttled
-from mcpfleet.runtime.token_bucket import TokenBucket
-from mcpfleet.upstream.connection import Connection
+from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
+from mcpfleet.runtime.single_flight import SingleFlight
 
 CLAIMS_PER_SECOND, CLAIM_BURST = 10, 100
 LOST_CLAIMS_PER_AGENT = 1000
 """The callers of one agent that are still told of their loss. Older claims are released."""
 _HOLDER_SECONDS = 30
+_CALLERS_REMEMBERED = 10_000
 
 
 class SessionAffinity:
     def __init__(self, fleet: Fleet, replicas: Replicas) -> None:
         self._fleet = fleet
         self._replicas = replicas
-        self._holders: TTLCache[str, str] = TTLCache(10_000, _HOLDER_SECONDS)
-        self._opening: dict[str, asyncio.Task[Connection | str]] = {}
-        self._rates: LRUCache[str, TokenBucket] = LRUCache(10_000)
+        self._holders: TTLCache[str, str] = TTLCache(_CALLERS_REMEMBERED, _HOLDER_SECONDS)
+        self._told: LRUCache[tuple[str, float], bool] = LRUCache(_CALLERS_REMEMBERED)
+        """The callers that have nothing more to learn about the end of `session: PerCaller`."""
+        self._opening: SingleFlight[CallerBackend | str] = SingleFlight()
+        self._limiter = KeyedRateLimiter(CLAIMS_PER_SECOND, CLAIM_BURST)
         self._claims: dict[str, dict[str, str]] = {}
         """Ours, by agent and oldest first, each with its service."""
 
-    async def find(self, context: RequestContext, service: Service, remembered: bool) -> Connection | str:
-        """The caller's connection, or the replica that has it, if only as `remembered`. Raises `Failure`."""
+    async def find(self, context: RequestContext, service: Service, cached: bool) -> CallerBackend | str:
+        """The caller's connection, or the replica that has it. Raises `Failure`."""
         name = _claim_name(context, service)
-        if seat := service.session_pool.get(name):
-            return seat
-        if remembered and not context.hops and (holder := self._holders.get(name)):
+        if session := service.backend.sessions.get(name):
+            return session
+        if cached and not context.hops and (holder := self._holders.get(name)):
             return holder
         if name not in self._opening:
             self._charge(service.namespace)
-            # It goes on if the caller hangs up, or a claim would be left that looks like lost state.
-            self._opening[name] = asyncio.create_task(self._claim(name, service))
-            self._opening[name].add_done_callback(lambda task: self._opened(name, task))
-        return await asyncio.shield(self._opening[name])
+        # It goes on if the caller hangs up, or a claim would be left that looks like lost state.
+        return await self._opening.run(name, partial(self._claim, name, service, context.caller.username))
 
-    async def start_afresh(self, context: RequestContext, service: Service, lost: Connection | None) -> None:
-        """The caller is being told of its loss. Another of its calls may have started afresh already."""
-        name = _claim_name(context, service)
-        if name not in self._opening and service.session_pool.get(name) in (None, lost):
+    async def report_loss(self, context: RequestContext, service: Service) -> None:
+        """Raises `StateLost` once for a caller whose connection ended with `session: PerCaller`."""
+        name, ended_at = _claim_name(context, service), service.sessions_ended_at
+        if ended_at is None or monotonic() > ended_at + service.settings.timeouts.session:
+            return
+        if (name, ended_at) in self._told:
+            return
+        self._charge(service.namespace)
+        holder = await self._replicas.holder(name)
+        self._told[name, ended_at] = True
+        if holder:
+            self._holders[name] = holder
             await self._release(name, service)
+            raise StateLost
+
+    async def start_afresh(self, context: RequestContext, service: Service) -> None:
+        await self._forget(_claim_name(context, service), service, None)
 
     async def end_session(self, context: RequestContext) -> None:
         ours = self._claims.get(context.namespace, {})
@@ -60,50 +73,47 @@ class SessionAffinity:
             if service and (name := _claim_name(context, service)) in ours:
                 await self._release(name, service)
 
-    async def _claim(self, name: str, service: Service) -> Connection | str:
+    async def _claim(self, name: str, service: Service, account: str) -> CallerBackend | str:
         self._holders.pop(name, None)
         holder, fresh = await self._replicas.claim(name)
         if holder != self._replicas.own:
             self._holders[name] = holder
             return holder
-        if not fresh:
-            raise StateLost
         try:
-            seat = await service.session_pool.open(name)
+            if not fresh:
+                raise StateLost
+            session = await service.backend.sessions.open(name, account, partial(self._forget, name, service))
         except Exception:
             await self._release(name, service)
             raise
         self._claims.setdefault(service.namespace, {})[name] = service.name
         self._fleet.runtime.spawn(self._forget_oldest(service.namespace))
-        return seat
+        return session
 
-    def _opened(self, name: str, task: asyncio.Task[Connection | str]) -> None:
-        del self._opening[name]
-        if not task.cancelled():
-            task.exception()  # Its caller may have left.
+    async def _forget(self, name: str, service: Service, lost: CallerBackend | None) -> None:
+        """The caller is being told of its loss. Another of its calls may have started afresh already."""
+        if name not in self._opening and service.backend.sessions.get(name) in (None, lost):
+            await self._release(name, service)
 
     async def _release(self, name: str, service: Service) -> None:
-        service.session_pool.close(name)
+        service.backend.sessions.close(name)
         self._claims.get(service.namespace, {}).pop(name, None)
         await self._replicas.release(name, self._holders.pop(name, self._replicas.own))
 
     async def _forget_oldest(self, namespace: str) -> None:
         ours = self._claims[namespace]
         services = {name: self._fleet.get((namespace, service)) for name, service in ours.items()}
-        lost = [
-            name for name, service in services.items() if not (service and service.session_pool.get(name))
-        ]
+        lost = [name for name, it in services.items() if not (it and it.backend.sessions.get(name))]
         for name in lost[:-LOST_CLAIMS_PER_AGENT]:
             if ours.pop(name, None):
                 await self._replicas.release(name, self._replicas.own)
 
     def _charge(self, namespace: str) -> None:
-        """Each claim is a request to the API server."""
-        bucket = self._rates.setdefault(namespace, TokenBucket(CLAIMS_PER_SECOND, CLAIM_BURST))
-        if wait := bucket.wait(monotonic()):
+        """Each look at a claim is a request to the API server."""
+        if wait := self._limiter.delay(namespace):
             message = f"An agent may open {CLAIMS_PER_SECOND} connections for callers a second."
             raise Throttled("TooManySessions", message, wait)
-        bucket.take()
+        self._limiter.take(namespace)
 
 
 def _claim_name(context: RequestContext, service: Service) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 
 import aiohttp
 import msgspec
@@ -24,13 +25,13 @@ MAX_HOPS = 2
 _CONNECT_SECONDS = 2
 _VALID_SECONDS = 120
 _RECEIPTS_KEPT = 100_000
-_CARRIED = ("mcp-", "traceparent", "tracestate", "baggage")
-_Cargo = tuple[list[tuple[str, str]], bytes]
+_FORWARDED_HEADERS = ("mcp-", "traceparent", "tracestate", "baggage")
+_Payload = tuple[list[tuple[str, str]], bytes]
 
 
 class ForwardedIdentity(Sealed):
     receipt: str
-    """The peer sends it back, which proves that it has the key: its address may have gone to another Pod."""
+    """The peer sends it back to prove that it has the key, since its address may now be another Pod's."""
     username: str
     uid: str
     groups: tuple[str, ...]
@@ -44,7 +45,7 @@ class PeerGone(Exception):
     """That replica has ended, and did not take the request."""
 
 
-class Peers:
+class Forwarder:
     def __init__(self, replicas: Replicas, seal: Seal) -> None:
         self.own = replicas.own
         self._replicas = replicas
@@ -52,8 +53,10 @@ class Peers:
         self._taken: TTLCache[str, bool] = TTLCache(_RECEIPTS_KEPT, 2 * _VALID_SECONDS)
         self._session: aiohttp.ClientSession | None = None
 
+    def backend(self, peer: str) -> "ReplicaBackend":
+        return ReplicaBackend(self, peer)
+
     async def forward(self, context: RequestContext, peer: str, patience: float) -> web.StreamResponse:
-        """The peer's response, relayed. Raises `PeerGone` or `Failure`."""
         try:
             async with asyncio.timeout(patience + _CONNECT_SECONDS):
                 response = await self._send(context, peer)
@@ -74,16 +77,16 @@ class Peers:
 
     def admit(self, request: web.BaseRequest) -> RequestContext:
         """A forwarded request, with its body still to be read and unpacked."""
-        bill = self._seal.open(ForwardedIdentity, request.headers.get(HEADER, ""), self.own)
-        if not bill:
+        identity = self._seal.open(ForwardedIdentity, request.headers.get(HEADER, ""), self.own)
+        if not identity:
             raise Refused(410, "This request is not for this replica.")
-        if bill.receipt in self._taken:
+        if identity.receipt in self._taken:
             raise Refused(409, "This request has been taken before.")
-        self._taken[bill.receipt] = True
-        caller = Caller(bill.username, bill.uid, bill.groups, bill.pod)
-        context = RequestContext(request, caller, bill.namespace, bill.only)
-        context.hops = bill.hops
-        context.writer.headers[HEADER] = bill.receipt
+        self._taken[identity.receipt] = True
+        caller = Caller(identity.username, identity.uid, identity.groups, identity.pod)
+        context = RequestContext(request, caller, identity.namespace, identity.only)
+        context.hops = identity.hops
+        context.writer.headers[HEADER] = identity.receipt
         return context
 
     def unpack(self, context: RequestContext, sealed: bytes) -> None:
@@ -91,7 +94,7 @@ class Peers:
             plain = self._seal.decrypt(sealed, context.writer.headers[HEADER])
         except ValueError:
             raise Refused(400, "The forwarded request was changed on its way.") from None
-        headers, context.body = msgspec.msgpack.decode(plain, type=_Cargo)
+        headers, context.body = msgspec.msgpack.decode(plain, type=_Payload)
         context.headers = CIMultiDict(headers)
 
     async def close(self) -> None:
@@ -113,18 +116,18 @@ class Peers:
             self._session = aiohttp.ClientSession(connector=connector, timeout=timeout)
         who, receipt = context.caller, secrets.token_hex(16)
         where = context.namespace, context.only, context.hops + 1
-        bill = ForwardedIdentity(
+        identity = ForwardedIdentity(
             time.time() + _VALID_SECONDS, receipt, who.username, who.uid, who.groups, who.pod, *where
         )
         carried = [
             (str(name), text.encode(errors="replace").decode())
             for name, text in context.headers.items()
-            if name.lower().startswith(_CARRIED)
+            if name.lower().startswith(_FORWARDED_HEADERS)
         ]
         response = await self._session.request(
             context.http.method,
             peer.partition("@")[2] + PATH,
-            headers={HEADER: self._seal.close(bill, peer), "Accept": _accepted(context)},
+            headers={HEADER: self._seal.close(identity, peer), "Accept": _accepted(context)},
             data=self._seal.encrypt(msgspec.msgpack.encode((carried, context.body)), receipt),
             allow_redirects=False,
         )
@@ -134,9 +137,21 @@ class Peers:
         return response
 
 
+@dataclass(frozen=True)
+class ReplicaBackend:
+    """Another replica. It runs the pipeline itself, so the request and the response pass whole."""
+
+    forwarder: Forwarder
+    peer: str
+
+    async def call(self, context: RequestContext, deadline: float) -> web.StreamResponse:
+        """Raises `PeerGone` or `Failure`."""
+        return await self.forwarder.forward(context, self.peer, deadline - time.monotonic())
+
+
 class Unreached(Failure):
     def __init__(self) -> None:
-        super().__init__("ReplicaUnreachable", "The replica that holds your state cannot be reached now.")
+        super().__init__("ReplicaUnreachable", "The replica that must run this call cannot be reached now.")
 
 
 def _accepted(context: RequestContext) -> str:

@@ -12,13 +12,14 @@ from mcpfleet.api import names
 from mcpfleet.api.info import Json, service_info
 from mcpfleet.api.redact import redacted
 from mcpfleet.api.tools import tool_digest
-from mcpfleet.fleet.catalogue.directory import Directory, Unresolved
+from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.fleet.supervisor.diagnosis import Step
 from mcpfleet.gateway.ports import Access, Caller, Refused, Right, forbidden
 from mcpfleet.gateway.rest import openapi
 from mcpfleet.runtime.failure import Failure
+from mcpfleet.runtime.single_flight import SingleFlight
 from mcpfleet.upstream.entries import TOOLS
 
 _AGENT = rf"/agents/(?P<namespace>{names.DNS_LABEL})"
@@ -27,7 +28,7 @@ _SERVICE = rf"{_AGENT}/services/(?P<name>{names.DNS_LABEL})"
 _ANNOTATIONS = (names.ORIGINAL_NAME, names.ORIGINAL_AGENT, names.RESTARTED_AT, names.REFRESHED_AT)
 _BETWEEN_PAUSES = 20
 _NO_NAMES: frozenset[str] = frozenset()
-_checks: dict[Service, asyncio.Task[list[Step]]] = {}
+_checks: SingleFlight[list[Step]] = SingleFlight()
 
 
 async def handle(
@@ -99,10 +100,7 @@ class _Views:
 
     async def check(self, namespace: str, name: str) -> tuple[Any, str]:
         service = await self._service("get", namespace, name)
-        if service not in _checks:  # Those who ask meanwhile share it, so a flood opens one connection.
-            _checks[service] = asyncio.create_task(service.check())
-            _checks[service].add_done_callback(lambda _: _checks.pop(service))
-        steps = await asyncio.shield(_checks[service])
+        steps = await _checks.run(service, service.check)  # A flood of requests opens one connection.
         failed = next((step for step in steps if step.ok is False), None)
         message = f"{failed.name} failed: {failed.detail}" if failed else "The connection works."
         return {"ok": not failed, "steps": [step._asdict() for step in steps]}, message
@@ -114,7 +112,7 @@ class _Views:
         await _known(service)
         if not service.known:
             raise Refused(503, f"{name} has not listed its tools: {service.explain(service.health.message)}")
-        drifted, redactor = set(service.drifted), service.supervisor.redactor
+        drifted, redactor = set(service.drifted), service.backend.redactor
         tools = []
         for tool, entry in sorted(service.offered.items()):
             definition = entry.definition
@@ -228,7 +226,7 @@ async def _known(service: Service) -> None:
     if service.known:
         return
     try:
-        await service.supervisor.acquire()
+        await service.backend.connect()
     except Failure as failure:
         cause = f"it is {service.health.state} ({failure.reason}). {service.explain(failure.message)}"
         raise Refused(503, f"The tools of {service.name} are not known: {cause}") from None

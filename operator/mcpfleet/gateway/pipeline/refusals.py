@@ -4,13 +4,11 @@ import math
 import time
 
 from mcpfleet.api.names import GROUP, State
-from mcpfleet.fleet.borrowing import OWNERS_TROUBLE
+from mcpfleet.fleet.backends.borrowing import OWNERS_TROUBLE
+from mcpfleet.fleet.backends.session_pool import StateLost
 from mcpfleet.fleet.service import Service
-from mcpfleet.fleet.session_pool import StateLost
-from mcpfleet.fleet.supervisor.supervisor import Down
-from mcpfleet.gateway.context import RequestContext
-from mcpfleet.gateway.pipeline.call import Overdue
-from mcpfleet.gateway.pipeline.routing import Route
+from mcpfleet.gateway.pipeline.call import Call
+from mcpfleet.gateway.pipeline.deadline import Overdue
 from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError, Throttled
 from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.failure import Failure
@@ -20,28 +18,10 @@ _OURS = ("ResultTooLarge", "TooManyQuestions", "ReplicaLost", "ReplicaUnreachabl
 _SUSPENDED = (State.DISCONNECTING, State.DISCONNECTED)
 
 
-def outcome_of(failure: Failure) -> str:
-    if isinstance(failure, Throttled):
-        return "throttled"
-    return "timeout" if isinstance(failure, Overdue) else "unavailable"
-
-
-def as_seen(route: Route, failure: Failure) -> Failure:
-    """A message about the owner's server stays the owner's, whatever has become of the loan since."""
-    current = isinstance(failure, Down) and route.supervisor is route.service.supervisor
-    if route.borrowed and not current and not _is_ours(failure):
-        return Failure(failure.reason, OWNERS_TROUBLE)
-    return failure
-
-
-def _is_ours(failure: Failure) -> bool:
-    return isinstance(failure, Throttled | Overdue | StateLost) or failure.reason in _OURS
-
-
-def answer(context: RequestContext, service: Service, failure: Failure, may_have_run: bool) -> Params:
-    """Clients show a model a tool's error result, but not a protocol error."""
-    error = _explain(service, failure, may_have_run)
-    if context.method != "tools/call":
+def explain(call: Call, failure: Failure, may_have_run: bool) -> Params:
+    """A tool's error result, which clients show to a model. For other methods it raises `RpcError`."""
+    error = _error(call.service, failure, may_have_run)
+    if call.context.method != "tools/call":
         raise error from None
     return {
         "content": [{"type": "text", "text": error.message}],
@@ -50,7 +30,7 @@ def answer(context: RequestContext, service: Service, failure: Failure, may_have
     }
 
 
-def _explain(service: Service, failure: Failure, may_have_run: bool) -> RpcError:
+def _error(service: Service, failure: Failure, may_have_run: bool) -> RpcError:
     health = service.health
     retry_after = None
     if isinstance(failure, Throttled):
@@ -59,7 +39,7 @@ def _explain(service: Service, failure: Failure, may_have_run: bool) -> RpcError
         retry_after = max(health.next_retry - time.time(), 0)
 
     state = "" if health.ready else f", which is {health.state},"
-    cause = failure.message if _is_ours(failure) else service.explain(failure.message)
+    cause = _cause(service, failure)
     sentences = [f"The call to the service {service.name}{state} failed ({failure.reason}). {cause}"]
     if not isinstance(failure, StateLost):
         ran = "It may have run: check its effect before you repeat it." if may_have_run else "It was not run."
@@ -76,3 +56,14 @@ def _explain(service: Service, failure: Failure, may_have_run: bool) -> RpcError
         "retryAfter": retry_after and round(retry_after, 3),
     }
     return RpcError(INTERNAL_ERROR, " ".join(sentences), data | {"mayHaveRun": may_have_run})
+
+
+def _cause(service: Service, failure: Failure) -> str:
+    """What a server has said stays with its owner, and loses any Secret's value."""
+    if isinstance(failure, Overdue | StateLost) or failure.reason in _OURS:
+        return failure.message
+    if isinstance(failure, Throttled):
+        return service.backend.redactor.line(failure.message)
+    if not service.owner:
+        return service.explain(failure.message)
+    return OWNERS_TROUBLE if service.health.ready else service.explain(service.health.message)

@@ -5,23 +5,32 @@ import logging
 import math
 import re
 import ssl
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
 from time import monotonic
 
 from aiohttp import web
 
 from mcpfleet.api import names
-from mcpfleet.fleet.catalogue.directory import Directory
+from mcpfleet.fleet.directory import Directory
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.http.bodies import Bodies
 from mcpfleet.gateway.http.response_writer import Pieces, in_pieces
+from mcpfleet.gateway.mcp.catalogue_methods import CachedCatalogues, CatalogueMethods
 from mcpfleet.gateway.mcp.endpoint import Endpoint
+from mcpfleet.gateway.mcp.streams import Streams
 from mcpfleet.gateway.peers import forwarding
-from mcpfleet.gateway.pipeline.records import Records
+from mcpfleet.gateway.peers.peers import Peers
+from mcpfleet.gateway.pipeline.dispatch import Dispatcher
+from mcpfleet.gateway.pipeline.pipeline import Pipeline
+from mcpfleet.gateway.pipeline.record import Recorder
+from mcpfleet.gateway.pipeline.suspended import SuspendedCalls
+from mcpfleet.gateway.pipeline.tickets import Tickets
 from mcpfleet.gateway.ports import Access, Audit, Caller, Refused, Replicas, Tracer, forbidden
 from mcpfleet.gateway.rest import views
+from mcpfleet.gateway.seal import Seal
+from mcpfleet.gateway.sessions import SessionStates
 from mcpfleet.net.http_server import HttpServer
 from mcpfleet.protocol import revisions
 from mcpfleet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
@@ -45,13 +54,27 @@ class Gateway:
         origins: Sequence[str] = (),
         audit: Audit | None = None,
         tracer: Tracer | None = None,
+        catalogues: CatalogueMethods | None = None,
+        make_pipeline: Callable[[Peers, Dispatcher, Recorder], Pipeline] = Pipeline,
     ) -> None:
+        """A bridge gives the last two."""
         self._fleet = fleet
         self._access = access
         self._origins = {origin.lower().rstrip("/") for origin in origins}
-        self._records = Records(audit, tracer)
+        self._recorder = Recorder(audit, tracer)
         self._bodies = Bodies()
-        self._endpoint = Endpoint(fleet, replicas, self._records, self._recheck)
+        seal, session_states = Seal(replicas.key), SessionStates()
+        self.streams = Streams(fleet)
+        self.suspended = SuspendedCalls()
+        self._peers = peers = Peers(fleet, replicas, seal)
+        dispatcher = Dispatcher(Tickets(seal, replicas.own), self.suspended, session_states)
+        pipeline, catalogues = (
+            make_pipeline(peers, dispatcher, self._recorder),
+            catalogues or CachedCatalogues(),
+        )
+        self._endpoint = Endpoint(
+            pipeline, dispatcher, catalogues, self.streams, session_states, peers, seal, self._recheck
+        )
         self._server = HttpServer(self._handle)
         self.draining = False
         """Once set, each response closes its connection, so that callers move to other replicas."""
@@ -65,13 +88,13 @@ class Gateway:
     async def close(self, grace: float) -> None:
         """Calls in flight get `grace` seconds to finish."""
         self.draining = True
-        endpoint, end = self._endpoint, monotonic() + grace
-        endpoint.streams.close()
-        while len(endpoint.questions) and monotonic() < end - grace / 2:  # Their answers must still get in.
+        end = monotonic() + grace
+        self.streams.close()
+        while len(self.suspended) and monotonic() < end - grace / 2:  # Their answers must still get in.
             await asyncio.sleep(0.05)
         await self._server.close(end - monotonic())
-        endpoint.questions.close()
-        await endpoint.peers.close()
+        self.suspended.close()
+        await self._peers.forwarder.close()
 
     def route(self, request: web.BaseRequest, caller: Caller) -> Awaitable[web.StreamResponse]:
         if match := _MCP_PATH.fullmatch(request.path):
@@ -90,7 +113,7 @@ class Gateway:
             if (origin := request.headers.get("Origin")) is not None:
                 self._check_origin(origin)
             if request.path == forwarding.PATH:
-                forwarded = self._endpoint.peers.admit(request)
+                forwarded = self._peers.forwarder.admit(request)
                 self._server.admit(request.protocol)
                 response = await self._serve(forwarded)
             elif request.path == "/" and request.method == "GET":
@@ -126,7 +149,7 @@ class Gateway:
             )
             held = len(context.body)
             if context.hops:
-                self._endpoint.peers.unpack(context, context.body)
+                self._peers.forwarder.unpack(context, context.body)
             try:
                 answer, status = await self._endpoint.answer(context), 200
             except RpcError as error:
@@ -148,7 +171,7 @@ class Gateway:
 
     def _error(self, context: RequestContext, error: RpcError) -> tuple[Pieces, int]:
         if not context.recorded and not context.hops:
-            self._records.refused(context.caller, context.namespace, context.only, str(error.code))
+            self._recorder.refused(context.caller, context.namespace, context.only, str(error.code))
         body, status = revisions.error_for(error, context.modern)
         return [encode({"jsonrpc": "2.0", "id": context.message.id, "error": body})], status
 
@@ -184,7 +207,7 @@ class Gateway:
         namespace, name = (
             (context.namespace, context.only) if context else where.groups() if where else (None, None)
         )
-        self._records.refused(caller, namespace, name, reason)
+        self._recorder.refused(caller, namespace, name, reason)
         body: Params = {"success": False, "data": None, "message": refused.message}
         if context or _MCP_PATH.fullmatch(request.path):
             code = INTERNAL_ERROR if status >= 500 else INVALID_REQUEST

@@ -5,11 +5,11 @@ from hashlib import sha256
 
 from mcpfleet.api import names
 from mcpfleet.fleet.desired import Blocked, Borrowed, Desired
-from mcpfleet.fleet.session_pool import own_process
+from mcpfleet.upstream.targets import own_process
 
 
 def on_loan(borrower: Desired, owner: Desired | None) -> Desired:
-    """What the borrower's own supervisor should keep true."""
+    """What a borrower's own backend connects to, or the reason that it cannot."""
     if owner is None:
         target = Blocked("ServiceNotFound", "The service in spec.serviceRef does not exist (yet).")
     elif owner.spec.service_ref or isinstance(owner.target, Borrowed):

@@ -1,17 +1,20 @@
 """Which service a request is for, and what is sent to it."""
 
+import asyncio
 from typing import Any
 
 from mcp.shared.inbound import encode_header_value, validate_mcp_param_headers
 
-from mcpfleet.fleet.catalogue.directory import Unresolved
+from mcpfleet.fleet.directory import Unresolved
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import MAX_NAME_LENGTH, RequestContext, invalid
+from mcpfleet.gateway.pipeline.deadline import Overdue
 from mcpfleet.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
 from mcpfleet.protocol.messages import Params, value
+from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import PROMPTS, TOOLS, Entry, Kind
 
-# Only these go on. A server that reads keys in any case would take "Name" for the tool to run.
+# The params that reach the server. One that reads keys in any case would take "Name" for the tool to run.
 PARAMS = {
     "tools/call": ("arguments", "inputResponses"),
     "prompts/get": ("arguments", "inputResponses"),
@@ -20,17 +23,36 @@ PARAMS = {
 }
 
 
-class Route:
-    __slots__ = ("borrowed", "kind", "name", "service", "supervisor")
+class Unroutable(RpcError):
+    """The request names nothing that its caller can use, or several things."""
 
-    def __init__(self, service: Service, kind: Kind | None, name: str) -> None:
+    def __init__(self, unresolved: Unresolved, context: RequestContext) -> None:
+        code, data = INVALID_PARAMS, {"reason": unresolved.reason, "candidates": unresolved.candidates}
+        if context.method.startswith("resources/") and unresolved.reason == "NotFound":
+            code, data["uri"] = RESOURCE_NOT_FOUND, value(context.params, "uri")
+        super().__init__(code, str(unresolved), data)
+        self.reason = unresolved.reason
+
+
+class Route:
+    __slots__ = ("kind", "name", "service", "timeout", "unresolved")
+
+    def __init__(
+        self, service: Service, kind: Kind | None, name: str, unresolved: Unroutable | None = None
+    ) -> None:
         self.service = service
-        # A borrower may edit its spec, or lose its loan, while its call is under way.
-        self.supervisor, self.borrowed = service.supervisor, service.owner is not None
         self.kind = kind
-        """None for what the catalogue has no say in."""
+        """None when the name is not looked up in the catalogue."""
         self.name = name
         """As the service's own endpoint lists it."""
+        self.unresolved = unresolved
+        """Set when the name is unknown, but this service is down and may turn out to have it."""
+        spec = service.settings
+        self.timeout: float = spec.timeouts.call
+        if kind is TOOLS and (service.owner or spec.limits.tool_timeouts) and name in service.tools:
+            own = service.tools[name].key
+            owners = spec.limits.tool_timeouts.get(own, self.timeout)
+            self.timeout = min(service.desired.spec.limits.tool_timeouts.get(own, owners), owners)
 
     def address(self, context: RequestContext, params: Params) -> dict[str, str]:
         """Puts the server's own name into `params`, and gives the routing headers.
@@ -43,7 +65,8 @@ class Route:
             return {"Mcp-Name": encode_header_value(self.name)} if context.name else {}
         entry = self.service.listing.of(self.kind).get(self.name)
         if entry is None:
-            raise Unresolved("NotFound", f"{self.name!r} is no longer served. Nothing was run.")
+            gone = Unresolved("NotFound", f"{self.name!r} is no longer served. Nothing was run.")
+            raise Unroutable(gone, context)
         if context.method == "completion/complete":
             params["ref"] = {"type": "ref/prompt", "name": entry.key}
             return {}
@@ -52,7 +75,34 @@ class Route:
 
 
 def resolve(context: RequestContext) -> Route:
-    """Raises `Unresolved`."""
+    """Raises `RpcError`."""
+    try:
+        return _look_up(context)
+    except Unresolved as unresolved:
+        error = Unroutable(unresolved, context)
+        if not unresolved.down:
+            raise error from None
+        return Route(unresolved.down, None, context.name[:128], error)
+
+
+async def resolve_once_connected(context: RequestContext, likely: Route) -> Route:
+    """Makes one attempt to connect to the service that is down, and looks the name up again."""
+    try:
+        async with asyncio.timeout(likely.timeout):
+            await likely.service.backend.connect()
+    except (Failure, TimeoutError) as error:
+        if likely.service.known and likely.unresolved:
+            raise likely.unresolved from None
+        raise (
+            error if isinstance(error, Failure) else Overdue(f"No connection in {likely.timeout:g} s.")
+        ) from None
+    route = resolve(context)
+    if route.unresolved:
+        raise route.unresolved
+    return route
+
+
+def _look_up(context: RequestContext) -> Route:
     directory, method = context.directory, context.method
     if method == "resources/read":
         return Route(directory.resolve_uri(context.name), None, context.name)
@@ -67,13 +117,6 @@ def resolve(context: RequestContext) -> Route:
             return Route(directory.resolve_uri(name), None, name)
     service, own = directory.resolve(kind, name)
     return Route(service, kind, own)
-
-
-def refusal(unresolved: Unresolved, context: RequestContext) -> RpcError:
-    data: Params = {"reason": unresolved.reason, "candidates": unresolved.candidates}
-    if context.method.startswith("resources/") and unresolved.reason == "NotFound":
-        return RpcError(RESOURCE_NOT_FOUND, str(unresolved), data | {"uri": value(context.params, "uri")})
-    return RpcError(INVALID_PARAMS, str(unresolved), data)
 
 
 def _mirrored_arguments(entry: Entry, context: RequestContext) -> dict[str, Any]:

@@ -1,12 +1,9 @@
 """Which of an agent's services have a name or a URI, so that finding one does not mean asking each."""
 
 from collections.abc import Iterator, Set
-from typing import TYPE_CHECKING
 
+from mcpfleet.fleet.service import Service
 from mcpfleet.upstream.entries import KINDS, TOOLS
-
-if TYPE_CHECKING:
-    from mcpfleet.fleet.service import Service
 
 Mark = tuple[object, str]
 """A kind and an entry's key, or one of the following."""
@@ -23,7 +20,7 @@ class Index:
         self._marks: dict[Service, set[Mark]] = {}
         self._stale: set[Service] = set()
 
-    def having(self, mark: Mark) -> Set["Service"]:
+    def having(self, mark: Mark) -> Set[Service]:
         while self._stale:
             service = self._stale.pop()
             self.remove(service)
@@ -32,10 +29,10 @@ class Index:
                 self._having.setdefault(each, set()).add(service)
         return self._having.get(mark, frozenset())
 
-    def update(self, service: "Service") -> None:
+    def update(self, service: Service) -> None:
         self._stale.add(service)
 
-    def remove(self, service: "Service") -> None:
+    def remove(self, service: Service) -> None:
         self._stale.discard(service)
         for mark in self._marks.pop(service, ()):
             self._having[mark].remove(service)
@@ -43,8 +40,8 @@ class Index:
                 del self._having[mark]
 
 
-def _marks_of(service: "Service") -> Iterator[Mark]:
-    listing, server_info = service.listing, service.supervisor.server_info
+def _marks_of(service: Service) -> Iterator[Mark]:
+    listing, server_info = service.listing, service.backend.snapshot().server_info
     yield from ((kind, key) for kind in KINDS for key in listing.of(kind))
     # A withheld tool still counts, or its calls would fall to a neighbour.
     yield from ((TOOLS, name) for name in service.drifted)

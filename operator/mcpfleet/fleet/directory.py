@@ -10,9 +10,9 @@ from operator import attrgetter
 from mcp.shared.uri_template import UriTemplate
 
 from mcpfleet.api.names import mcp_path
-from mcpfleet.fleet.catalogue.index import ANY_RESOURCE, TEMPLATE_HEAD, UNKNOWN_TOOLS, Index, Mark
 from mcpfleet.fleet.catalogue.listing import HEAD_LENGTH
 from mcpfleet.fleet.catalogue.naming import listed_names, prefix_of
+from mcpfleet.fleet.index import ANY_RESOURCE, TEMPLATE_HEAD, UNKNOWN_TOOLS, Index, Mark
 from mcpfleet.fleet.service import Service
 from mcpfleet.upstream.entries import RESOURCES, TEMPLATES, TOOLS, Kind
 
@@ -38,10 +38,11 @@ class Unresolved(Exception):
 class Directory:
     """An agent's endpoint."""
 
-    __slots__ = ("_services", "granted")
+    __slots__ = ("_index", "_services", "granted")
     prefixed = True
 
-    def __init__(self, services: Mapping[str, Service], granted: frozenset[str] | None) -> None:
+    def __init__(self, services: Mapping[str, Service], index: Index, granted: frozenset[str] | None) -> None:
+        self._index = index
         self._services = services
         self.granted = granted
         """None is all of them."""
@@ -54,13 +55,8 @@ class Directory:
     def get(self, name: str) -> Service | None:
         return self._services.get(name) if self.granted is None or name in self.granted else None
 
-    @property
-    def index(self) -> Index:
-        """The one that the agent's services share."""
-        return next((service.index for service in self._services.values()), None) or Index()
-
     def _having(self, *marks: Mark) -> list[Service]:
-        index, granted = self.index, self.granted
+        index, granted = self._index, self.granted
         found = {service for mark in marks for service in index.having(mark)}
         return sorted((it for it in found if granted is None or it.name in granted), key=_BY_NAME)
 
@@ -134,7 +130,7 @@ class SingleService(Directory):
     prefixed = False
 
     def __init__(self, service: Service) -> None:
-        super().__init__({service.name: service}, frozenset([service.name]))
+        super().__init__({service.name: service}, Index(), frozenset([service.name]))
         self.service = service
 
     def resolve(self, kind: Kind, name: str) -> tuple[Service, str]:

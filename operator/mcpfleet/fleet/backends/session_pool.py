@@ -1,0 +1,142 @@
+"""Connections that belong to one caller each, for `session: PerCaller`."""
+
+import asyncio
+import secrets
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from time import monotonic
+
+from mcpfleet.fleet.backends.base import BackendCall, send
+from mcpfleet.fleet.supervisor.supervisor import Supervisor
+from mcpfleet.protocol.errors import NotTaken, SessionLost, Throttled
+from mcpfleet.protocol.messages import Fields
+from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.connection import Connection
+from mcpfleet.upstream.targets import own_process
+
+
+class StateLost(Failure):
+    def __init__(self) -> None:
+        super().__init__(
+            "SessionLost",
+            "Your own connection to this server has ended, and the state in it, such as open pages or "
+            "shells, is gone. This call was not run. The next call starts afresh.",
+        )
+
+
+@dataclass(eq=False)
+class CallerBackend:
+    """A caller's own connection. It is never reconnected, since that would hide the loss of its state."""
+
+    connection: Connection
+    account: str
+    on_lost: Callable[["CallerBackend"], Awaitable[None]]
+    """Runs before the caller is told of the loss, so that its next call starts afresh."""
+
+    @property
+    def modern(self) -> bool:
+        return self.connection.transport.modern
+
+    async def call(self, call: BackendCall) -> Fields:
+        try:
+            return await send(self.connection, call)
+        except NotTaken as failure:
+            # A failed DNS look-up or a refused socket says nothing about the session.
+            if not (isinstance(failure, SessionLost) or self.connection.transport.failure):
+                raise
+        await self.on_lost(self)
+        raise StateLost
+
+
+class SessionPool:
+    """One service's callers' connections on this replica, shared fairly between accounts."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._sessions: dict[str, CallerBackend] = {}
+        self._opening: Counter[str] = Counter()
+        """By account."""
+        self._generation = 0
+        """Counts `close_all`, which also applies to connections that are still opening."""
+        self._sweep: asyncio.TimerHandle | None = None
+
+    def get(self, key: str) -> CallerBackend | None:
+        return self._sessions.get(key)
+
+    async def open(
+        self, key: str, account: str, on_lost: Callable[[CallerBackend], Awaitable[None]]
+    ) -> CallerBackend:
+        supervisor = self._supervisor
+        shared, spec = await supervisor.acquire(), supervisor.desired.spec
+        if len(self._sessions) + self._opening.total() >= spec.limits.sessions:
+            self._make_room(account)
+        connection = Connection(own_process(shared.target, secrets.token_hex(16)), self)
+        self._opening[account] += 1
+        generation = self._generation
+        try:
+            await connection.open(supervisor.runtime.policy, supervisor.budget, spec.timeouts)
+            connection.notifications.start()
+            if generation != self._generation:
+                raise Failure("Reconfigured", "The service was changed meanwhile. Call again.")
+        except BaseException:
+            supervisor.runtime.spawn(connection.close())
+            raise
+        finally:
+            self._opening -= Counter([account])
+        connection.last_used = monotonic()
+        session = self._sessions[key] = CallerBackend(connection, account, on_lost)
+        self._close_idle()
+        return session
+
+    def close(self, key: str) -> None:
+        """Calls in flight finish."""
+        if session := self._sessions.pop(key, None):
+            self._supervisor.runtime.spawn(session.connection.close(drain=True))
+
+    def close_all(self) -> None:
+        self._generation += 1
+        for key in list(self._sessions):
+            self.close(key)
+        self._close_idle()
+
+    def _make_room(self, account: str) -> None:
+        """Closes the idlest connection of the account with the most, if it has two more than `account`."""
+        spec, sessions = self._supervisor.desired.spec, self._sessions
+        held = Counter(session.account for session in sessions.values()) + self._opening
+        over_their_share = [key for key, it in sessions.items() if held[it.account] > held[account] + 1]
+        if not over_their_share:
+            oldest = min((it.connection.last_used for it in sessions.values()), default=monotonic())
+            message = (
+                f"All {spec.limits.sessions} of its connections for callers are taken (spec.limits.sessions)."
+            )
+            raise Throttled("TooManySessions", message, max(oldest + spec.timeouts.session - monotonic(), 1))
+
+        def rank(key: str) -> tuple[int, bool, float]:
+            session = sessions[key]
+            return -held[session.account], session.connection.busy, session.connection.last_used
+
+        self.close(min(over_their_share, key=rank))
+
+    def _close_idle(self) -> None:
+        if self._sweep:
+            self._sweep.cancel()
+        timeout = self._supervisor.desired.spec.timeouts.session
+        for key, session in list(self._sessions.items()):
+            if not session.connection.busy and monotonic() - session.connection.last_used >= timeout:
+                self.close(key)
+        if self._sessions:
+            self._sweep = asyncio.get_running_loop().call_later(min(timeout / 4, 10), self._close_idle)
+
+    # Each connection's Watcher.
+
+    def on_notification(self, method: str, params: Fields) -> None:
+        """The catalogue and subscriptions belong to the shared connection."""
+
+    def on_noise(self, line: bytes) -> None:
+        self._supervisor.on_noise(line)
+
+    def on_drop(self, connection: Connection) -> None:
+        if connection.transport.failure:
+            for key in [key for key, session in self._sessions.items() if session.connection is connection]:
+                self.close(key)

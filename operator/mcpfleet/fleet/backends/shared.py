@@ -1,0 +1,135 @@
+"""The backend of a service: one supervised connection, which its callers share."""
+
+from typing import Protocol
+
+from mcpfleet.api.names import TransportType
+from mcpfleet.api.status import McpServiceStatus
+from mcpfleet.fleet.backends.base import BackendCall, Snapshot, send
+from mcpfleet.fleet.backends.session_pool import SessionPool
+from mcpfleet.fleet.desired import Desired
+from mcpfleet.fleet.redaction import Redactor
+from mcpfleet.fleet.runtime import FleetRuntime
+from mcpfleet.fleet.supervisor.diagnosis import Step, diagnose
+from mcpfleet.fleet.supervisor.supervisor import Supervisor
+from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.messages import Fields
+from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.connection import Connection
+
+
+class BackendListener(Protocol):
+    def backend_changed(self) -> None: ...
+
+    def backend_notified(self, method: str, params: Fields) -> None:
+        """The server sent a notification that belongs to no call."""
+
+
+class SharedBackend:
+    """Its listeners are the service that opened it and, for a stateless server, the borrowers."""
+
+    def __init__(self, runtime: FleetRuntime, desired: Desired, namespace: str) -> None:
+        self._supervisor = Supervisor(runtime, desired, namespace)
+        self._supervisor.listeners.append(self)
+        self.health = self._supervisor.health
+        self.sessions = SessionPool(self._supervisor)
+        self.listeners: list[BackendListener] = []
+
+    def start(self, stored: McpServiceStatus | None) -> None:
+        """`stored` is the status that an earlier operator wrote for the same spec."""
+        if stored:
+            self.health.restore(stored)
+        self._supervisor.start()
+
+    def configure(self, desired: Desired) -> None:
+        if _session_terms(self.desired) != _session_terms(desired):
+            self.sessions.close_all()
+        self._supervisor.configure(desired)
+
+    def close(self) -> None:
+        """Calls in flight finish."""
+        self.sessions.close_all()
+        self._supervisor.dismiss()
+
+    @property
+    def desired(self) -> Desired:
+        return self._supervisor.desired
+
+    @property
+    def redactor(self) -> Redactor:
+        return self._supervisor.redactor
+
+    @property
+    def modern(self) -> bool:
+        connection = self._supervisor.connection
+        return connection is not None and connection.transport.modern
+
+    @property
+    def shares_a_pipe(self) -> bool:
+        """Whether several namespaces use one stream, on which a log message could be about any of them."""
+        return (
+            len(self.listeners) > 1 and self._supervisor.transport_type is not TransportType.STREAMABLE_HTTP
+        )
+
+    def snapshot(self) -> Snapshot:
+        supervisor = self._supervisor
+        return Snapshot(
+            desired=supervisor.desired,
+            health=self.health,
+            settled=supervisor.settled,
+            connected=supervisor.connection is not None,
+            public=supervisor.connection is not None and supervisor.connection.public,
+            server_info=supervisor.server_info,
+            transport_type=supervisor.transport_type,
+            catalogue=supervisor.catalogue,
+            unmatched_rules=supervisor.cataloguer.unmatched(supervisor.desired.spec.tools),
+            probe_interval=supervisor.interval,
+            restarted_at=supervisor.restarted_at,
+            refreshed_at=supervisor.refreshed_at,
+        )
+
+    async def call(self, call: BackendCall, may_resend: bool = True) -> Fields:
+        """The call is sent once more if the server provably did not take it."""
+        supervisor = self._supervisor
+        connection = await supervisor.acquire()
+        reply = send(connection, call)
+        try:
+            result = await reply
+        except RpcError as error:
+            supervisor.call_errored(connection, error, call.account)
+            raise
+        except Failure as failure:
+            if await supervisor.call_failed(connection, failure, call.account) and may_resend:
+                return await self.call(call, may_resend=False)
+            raise
+        supervisor.call_succeeded(connection, call.account)
+        return result
+
+    async def connect(self) -> Connection:
+        """The connection, after one prompt attempt if there is none. Raises `Failure`."""
+        return await self._supervisor.acquire()
+
+    def check_soon(self) -> None:
+        self._supervisor.check_soon()
+
+    async def subscribe(self, added: set[str], removed: set[str]) -> None:
+        await self._supervisor.subscribe(added, removed)
+
+    async def diagnose(self) -> list[Step]:
+        return await diagnose(self._supervisor)
+
+    # The supervisor's listener.
+
+    def supervisor_changed(self) -> None:
+        for listener in self.listeners:
+            listener.backend_changed()
+
+    def supervisor_heard(self, method: str, params: Fields) -> None:
+        # A log message on a connection that namespaces share could be about any of them.
+        if method != "notifications/message" or len(self.listeners) == 1:
+            for listener in self.listeners:
+                listener.backend_notified(method, params)
+
+
+def _session_terms(desired: Desired) -> object:
+    """What callers' own connections depend on. They end when it changes."""
+    return desired.target, desired.restarted_at, desired.suspended, desired.spec.session

@@ -1,0 +1,68 @@
+"""The MCP methods that describe an endpoint. They are answered from memory, and reach no server."""
+
+import asyncio
+from typing import Protocol
+
+from aiohttp import web
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from mcpfleet.fleet.directory import Directory
+from mcpfleet.gateway.context import RequestContext, invalid
+from mcpfleet.gateway.http.response_writer import Pieces
+from mcpfleet.protocol import revisions
+from mcpfleet.protocol.messages import Params, encode, value
+from mcpfleet.upstream.entries import KINDS
+
+Answer = Params | Pieces | web.StreamResponse
+"""A result, a result's JSON in pieces, or the whole response."""
+
+CAPABILITIES: Params = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
+}
+"""Fixed, since a client reads them once and services come and go."""
+MAX_INSTRUCTIONS = 64 << 10
+_LISTED_IN_ONE_GO = 64 << 10
+_KINDS = {kind.method: kind for kind in KINDS}
+_MODERN_LIST_END = b"]," + encode(revisions.for_modern(dict(revisions.CACHEABLE), ""))[1:]
+
+
+class CatalogueMethods(Protocol):
+    async def discover(self, context: RequestContext) -> Answer: ...
+
+    async def list(self, context: RequestContext) -> Answer: ...
+
+
+class CachedCatalogues:
+    async def discover(self, context: RequestContext) -> Answer:
+        versions: Params = {"supportedVersions": MODERN_PROTOCOL_VERSIONS}
+        return versions | revisions.CACHEABLE | describe(context.directory)
+
+    async def list(self, context: RequestContext) -> Answer:
+        if value(context.params, "cursor"):
+            raise invalid("Lists come whole here, so no cursor is valid.")
+        kind, directory = _KINDS[context.method], context.directory
+        pieces: Pieces = [b'{"%b":[' % kind.field.encode()]
+        size = 0
+        for service in directory:
+            if size > _LISTED_IN_ONE_GO:  # The first to list a service encodes its entries.
+                size = 0
+                await asyncio.sleep(0)
+            if entries := service.listing.encoded(kind, directory.prefixed, context.modern):
+                pieces += (b",", entries) if len(pieces) > 1 else (entries,)
+                size += len(entries)
+        return [*pieces, _MODERN_LIST_END if context.modern else b"]}"]
+
+
+def describe(directory: Directory) -> Params:
+    """The capabilities and instructions of an endpoint."""
+    parts, room = [], MAX_INSTRUCTIONS
+    for service in directory:
+        if (text := service.instructions) and len(text) <= room:
+            room -= len(text)
+            heading = f"## {service.name} (its tools start with {service.name}_)\n"
+            parts.append(heading + text if directory.prefixed else text)
+    return {"capabilities": CAPABILITIES} | ({"instructions": "\n\n".join(parts)} if parts else {})

@@ -1,0 +1,190 @@
+"""A call at its backend: the request, what the server says meanwhile, and the reply."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from msgspec import Raw
+
+from mcpfleet.fleet.backends.base import CALLER_HEADER
+from mcpfleet.gateway.pipeline import legacy_rounds
+from mcpfleet.gateway.pipeline.call import Call
+from mcpfleet.gateway.pipeline.deadline import ANSWER_SECONDS, Deadline, Overdue
+from mcpfleet.gateway.pipeline.filter import Filter
+from mcpfleet.gateway.pipeline.route import PARAMS
+from mcpfleet.protocol import errors, input_requests, messages
+from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.messages import Fields, Params, is_wanted
+from mcpfleet.runtime.budget import LARGE
+from mcpfleet.runtime.coalesced_timer import CoalescedTimer
+from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.connection import Connection
+
+MAX_OPEN_INPUT_REQUESTS = 16
+_TASKS = messages.META_PREFIX + "tasks"
+
+
+class InputRequest(NamedTuple):
+    method: str
+    params: Fields
+    answer: asyncio.Future[Fields | RpcError]
+
+
+class ServerError(RpcError):
+    """A JSON-RPC error that the server sent, after filtering."""
+
+
+class Exchange:
+    """The `BackendCall` of one call. It can outlive the HTTP request that began it."""
+
+    deliveries = 0
+    connection: Connection | None = None
+    """Where the request was last sent."""
+    on_input_request: Callable[[InputRequest], None] | None = None
+    """Tells the caller. Without it, the caller cannot be asked."""
+    _asked = 0
+
+    def __init__(
+        self, call: Call, level: str | None, trace: dict[str, Any] | None, timers: CoalescedTimer
+    ) -> None:
+        """`level` is the least severe log message that the caller wants."""
+        self.call = call
+        self.listener = context = call.context
+        """The request whose response gets the server's notifications. A retry takes the first one's place."""
+        self.method, self.timeout = context.method, call.route.timeout
+        self.input_requests: dict[str, InputRequest] = {}
+        self._level = level
+        self._deadline = Deadline(call.deadline, timers)
+        self._filter = Filter(call.service)
+        given = context.params
+        self._params: Params = {key: given[key] for key in PARAMS[context.method] if key in given}
+        self._params["_meta"] = self._meta_for_the_server(trace)
+        if call.server_state:
+            self._params["requestState"] = Raw(call.server_state)
+
+    async def run(self) -> Fields:
+        """The filtered result. Raises `Failure` or `RpcError`."""
+        call = self.call
+        try:
+            async with self._deadline.start():
+                try:
+                    result = await call.backend.call(self)
+                except RpcError as error:
+                    raise self._as_seen(error) from None
+                if not call.context.modern and "resultType" in result:
+                    result = await legacy_rounds.complete(result, self)
+        except TimeoutError:
+            if self._deadline.paused:
+                raise Overdue(f"Its question got no answer within {ANSWER_SECONDS} s.") from None
+            call.service.backend.check_soon()
+            raise Overdue(f"It did not answer within {self.timeout:g} s, the limit for this call.") from None
+        finally:
+            self._deadline.stop()
+            for request in self.input_requests.values():
+                if not request.answer.done():
+                    request.answer.set_result(RpcError(errors.INTERNAL_ERROR, "The call has ended."))
+        return self._filter.result(result)
+
+    async def retry(self, answers: Params, state: Raw | None) -> Fields:
+        """Repeats the request for a modern server that has returned `input_required`."""
+        again = {"inputResponses": answers, "requestState": state}
+        self._params = {key: item for key, item in (self._params | again).items() if item or key not in again}
+        try:
+            return await self.call.backend.call(self)
+        except RpcError as error:
+            raise self._as_seen(error) from None
+
+    def _as_seen(self, error: RpcError) -> RpcError:
+        if not self.deliveries:
+            return error  # `prepare` refused it.
+        shown = self._filter.error(error)
+        return ServerError(shown.code, shown.message, shown.data)
+
+    def _meta_for_the_server(self, trace: dict[str, Any] | None) -> dict[str, Any]:
+        context = self.call.context
+        meta, capabilities = context.meta | trace if trace else dict(context.meta), context.capabilities
+        meta.pop(messages.VERSION_KEY, None)
+        if not context.modern:
+            meta.pop(messages.LOG_LEVEL_KEY, None)
+            if self._level:
+                meta[messages.LOG_LEVEL_KEY] = self._level
+        elif isinstance(extensions := capabilities.get("extensions"), dict):
+            # A task's handle would be useless: we relay no tasks/get.
+            capabilities = capabilities | {"extensions": {k: v for k, v in extensions.items() if k != _TASKS}}
+        meta[messages.CAPABILITIES_KEY] = capabilities
+        return meta
+
+    # What the backend needs.
+
+    @property
+    def deadline(self) -> float:
+        return self._deadline.at
+
+    @property
+    def owner(self) -> str:
+        context = self.call.context
+        return f"{context.user}\n{context.headers.get(CALLER_HEADER, '')}"
+
+    @property
+    def account(self) -> str:
+        return self.call.context.account
+
+    @property
+    def capabilities(self) -> dict[str, Any]:
+        return self.listener.capabilities
+
+    def prepare(self, connection: Connection) -> tuple[Params, Mapping[str, str]]:
+        call = self.call
+        if call.service.replaced:
+            raise Failure("Reconfigured", "The service was changed meanwhile. Call again.")
+        headers = call.route.address(call.context, self._params)
+        if not call.context.modern and connection.transport.modern:
+            # A legacy caller gets log messages unless it has said otherwise.
+            self._params["_meta"].setdefault(messages.LOG_LEVEL_KEY, "debug")
+        self.connection = connection
+        self._filter = Filter(call.service)
+        return self._params, headers
+
+    def on_notification(self, method: str, params: Fields) -> None:
+        context, changed = self.listener, {}
+        if method == "notifications/progress":
+            if "progressToken" not in context.meta:
+                return
+            changed = {"progressToken": context.meta["progressToken"]}
+        elif method == "notifications/message":
+            unwanted = (context.modern and not self._level) or not is_wanted(params, self._level)
+            if unwanted or self.call.service.backend.shares_a_pipe:
+                return
+        elif context.modern:
+            return
+        with suppress(Failure):
+            context.writer.send(messages.notification(method, self._filter.params(params) | changed))
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        input_requests.require(self.capabilities, method, params)
+        tell, full = self.on_input_request, len(self.input_requests) >= MAX_OPEN_INPUT_REQUESTS
+        if not tell or full or not self._deadline.running:
+            raise RpcError(errors.INVALID_REQUEST, "This call can take no further question.")
+        try:
+            params = self._filter.params(params)
+        except Failure as failure:
+            raise RpcError(errors.INVALID_REQUEST, failure.message) from None
+        if not self.input_requests:
+            self._deadline.pause()
+        self._asked += 1
+        key, size = str(self._asked), sum(map(len, params.values()))
+        request = InputRequest(method, params, asyncio.get_running_loop().create_future())
+        self.input_requests[key] = request
+        try:
+            tell(request)
+            with self.call.service.budget.sending(size if size > LARGE else 0):
+                answer = await asyncio.shield(request.answer)
+        finally:
+            request.answer.cancel()  # If it is still open, nobody waits for it.
+            del self.input_requests[key]
+            if not self.input_requests:
+                self._deadline.resume()
+        if isinstance(answer, RpcError):
+            raise answer
+        return answer

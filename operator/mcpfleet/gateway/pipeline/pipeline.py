@@ -1,0 +1,116 @@
+"""The whole way of a call, from its route to its record.
+
+    authenticate -> route -> resume -> place -> admit -> backend -> filter -> record
+
+The HTTP server has authenticated the caller, and has limited `context.directory` to what RBAC grants.
+To add a step, write a `Stage` in a file of its own and name it in `Pipeline.__init__`.
+"""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+
+from aiohttp import web
+
+from mcpfleet.fleet.service import Service
+from mcpfleet.gateway.context import RequestContext
+from mcpfleet.gateway.peers.peers import Peers
+from mcpfleet.gateway.pipeline import refusals, route
+from mcpfleet.gateway.pipeline.admit import Admit
+from mcpfleet.gateway.pipeline.call import (
+    Call,
+    Cancelled,
+    Forward,
+    Outcome,
+    Refusal,
+    Result,
+    Stage,
+    Suspended,
+)
+from mcpfleet.gateway.pipeline.cancellation import Cancellations
+from mcpfleet.gateway.pipeline.dispatch import Dispatcher
+from mcpfleet.gateway.pipeline.place import PlaceByQuota, PlaceBySession
+from mcpfleet.gateway.pipeline.record import Recorder
+from mcpfleet.gateway.pipeline.resume import Resume
+from mcpfleet.gateway.ports import Refused
+from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError
+from mcpfleet.protocol.messages import Params
+from mcpfleet.runtime.failure import Failure
+
+_CRASHED = Refusal(RpcError(INTERNAL_ERROR, "The gateway failed."), may_have_run=True, from_server=True)
+
+
+class Pipeline:
+    def __init__(
+        self,
+        peers: Peers,
+        dispatcher: Dispatcher,
+        recorder: Recorder,
+        resolve: Callable[[RequestContext], route.Route] = route.resolve,
+        explain: Callable[[Call, Failure, bool], Params] = refusals.explain,
+    ) -> None:
+        """A bridge brings its own way to `resolve` a request and to `explain` a failure."""
+        self._resolve = resolve
+        self._stages = (Resume(peers, dispatcher), PlaceByQuota(peers), Admit(), PlaceBySession(peers))
+        self._dispatcher = dispatcher
+        self._recorder = recorder
+        self._explain = explain
+        self.cancellations = Cancellations(peers)
+
+    async def serve(self, context: RequestContext) -> Params | web.StreamResponse:
+        """The result, or a whole response. Raises `RpcError`."""
+        began, context.recorded = monotonic(), True
+        try:
+            call = Call(context, self._resolve(context), began)
+        except RpcError as error:
+            self._recorder.record(context, None, began, None, Refusal(error))
+            raise
+        trace = self._recorder.trace(call)
+        entered: list[Stage] = []
+        outcome: Outcome | None = _CRASHED
+        if context.session:
+            self.cancellations.add(call)
+        try:
+            if call.route.unresolved:
+                call = Call(context, await route.resolve_once_connected(context, call.route), began)
+            for stage in call.service.derived.get(self) or self._choose_stages(call.service):
+                if (waiting := stage.enter(call)) and (early := await waiting):
+                    outcome = early
+                    break
+                entered.append(stage)
+            else:
+                outcome = await self._dispatcher.dispatch(call, trace)
+        except (Failure, RpcError) as error:
+            outcome = Refusal(error)
+        except asyncio.CancelledError:
+            outcome = None if call.forwarded else Cancelled()
+            if not self.cancellations.caused_this(context):
+                raise
+        except Refused:
+            outcome = None  # The HTTP server records its own refusals.
+            raise
+        finally:
+            if context.session:
+                self.cancellations.remove(context)
+            for stage in reversed(entered):
+                stage.leave(call, outcome or Cancelled())
+            if outcome:
+                self._recorder.record(context, call.route, began, trace, outcome)
+
+        match outcome:
+            case Result():
+                return outcome.fields
+            case Suspended():
+                context.parked = outcome.running
+                return outcome.result
+            case Forward():
+                return outcome.response
+            case Refusal(error=Failure() as failure):
+                return self._explain(call, failure, outcome.may_have_run)
+            case Refusal():
+                raise outcome.error from None
+        return await context.writer.finish()
+
+    def _choose_stages(self, service: Service) -> list[Stage]:
+        stages = service.derived[self] = [stage for stage in self._stages if stage.applies(service)]
+        return stages
