@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.workloads.diagnosis import diagnose
 from mcpfleet.controller.workloads.pod import Build, pod_template
-from mcpfleet.controller.workloads.workload import Settings, Workload, template_references
+from mcpfleet.controller.workloads.workload import PodSettings, Workload, template_references
 from mcpfleet.runtime.failure import Failure
 
 WORKLOAD = Workload("a", "s", "uid", McpServiceSpec(command="npx"))
@@ -79,7 +79,7 @@ def test_any_pod_template_is_refused_or_keeps_our_labels(template):
     spec = McpServiceSpec(command="npx", pod_template=template)
     template_references(spec)
     try:
-        made = pod_template(Workload("a", "s", "uid", spec), Build(Settings("i"), "revision", "digest"))
+        made = pod_template(Workload("a", "s", "uid", spec), Build(PodSettings("i"), "revision", "digest"))
     except Failure as failure:
         assert failure.reason == "InvalidPodTemplate"
     else:

@@ -11,7 +11,7 @@ from mcpfleet.apps.operator import settings as options
 from mcpfleet.controller.address_index import AddressIndex
 from mcpfleet.controller.workloads.manifests import manifests
 from mcpfleet.controller.workloads.pod import Build
-from mcpfleet.controller.workloads.workload import Settings, Workload
+from mcpfleet.controller.workloads.workload import PodSettings, Workload
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
 from mcpfleet.net.addresses import AddressPolicy
@@ -27,7 +27,7 @@ def workload_of(spec):
 
 
 def objects_of(spec, **settings):
-    return manifests(workload_of(spec), Build(Settings("mcpfleet:1", **settings), "revision", "digest"))
+    return manifests(workload_of(spec), Build(PodSettings("mcpfleet:1", **settings), "revision", "digest"))
 
 
 def template_of(spec, **settings):
@@ -128,14 +128,16 @@ def test_defaults_lie_under_the_services_own_settings(spare_namespace):
     assert list(by_name(http)) == ["server"]
     assert by_name(stdio)["bridge"]["resources"]["limits"]["cpu"] == "100m"
     assert {"name": "MCPFLEET_DRAIN_TIMEOUT", "value": "20"} in by_name(stdio)["bridge"]["env"]
-    revisions = {workload_of(STDIO).revision(b"key", Settings("i", pod_template=it)) for it in ({}, defaults)}
+    revisions = {
+        workload_of(STDIO).revision(b"key", PodSettings("i", pod_template=it)) for it in ({}, defaults)
+    }
     assert len(revisions) == 2
 
 
 def test_rendering_a_sidecar_changes_neither_the_spec_nor_the_defaults():
     template = {"spec": {"containers": [{"name": "proxy", "image": "proxy"}]}}
     for spec, defaults in [(STDIO | {"podTemplate": deepcopy(template)}, {}), (STDIO, deepcopy(template))]:
-        workload, settings = workload_of(spec), Settings("i", pod_template=defaults)
+        workload, settings = workload_of(spec), PodSettings("i", pod_template=defaults)
         before = workload.revision(b"key", settings)
         manifests(workload, Build(settings, before, "digest"))
         assert workload.revision(b"key", settings) == before
@@ -156,7 +158,7 @@ def test_unusable_defaults_stop_the_operator_at_its_start(text, words):
 def test_the_operators_own_address_shows_whether_pods_look_public(own, public):
     given = run_command.make_context("run", [f"--peer-host={own}"]).params
     del given["log_level"], given["log_format"]
-    assert options.Settings(**given).pods_look_public is public
+    assert options.PodSettings(**given).pods_look_public is public
 
 
 async def test_a_pod_with_a_public_address_is_open_to_its_namespace_alone(spare_cluster, spare_namespace):

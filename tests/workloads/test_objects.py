@@ -11,7 +11,7 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.apps.dev.child import free_port
 from mcpfleet.controller.workloads.manager import Workloads
 from mcpfleet.controller.workloads.manifests import KINDS
-from mcpfleet.controller.workloads.workload import Settings, Workload
+from mcpfleet.controller.workloads.workload import PodSettings, Workload
 from mcpfleet.fleet.desired import Blocked
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
@@ -35,7 +35,7 @@ class Replica:
         self.kube, self.namespace, self.leading = kube, namespace, leading
         self.wanted, self.targets, self.queue = {}, {}, WorkQueue("reconcile")
         self.stack = AsyncExitStack()
-        settings = Settings(image, operator_namespace="mcpfleet", **settings)
+        settings = PodSettings(image, operator_namespace="mcpfleet", **settings)
         self.workloads = Workloads(
             kube,
             AddressPolicy(local=True),

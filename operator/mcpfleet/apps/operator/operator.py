@@ -133,7 +133,7 @@ class Operator:
 
     def _workloads(self, key: bytes, election: LeaderElector, queue: WorkQueue) -> Workloads:
         settings, kube = self._settings, self._kube
-        pods = workload.Settings(
+        pods = workload.PodSettings(
             settings.image,
             settings.runner_image,
             settings.image_pull_policy,

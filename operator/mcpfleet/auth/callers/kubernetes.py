@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from mcpfleet.auth.callers.grants import AccessRequest, Grants
-from mcpfleet.auth.callers.tokens import Tokens
+from mcpfleet.auth.callers.tokens import TokenAuthenticator
 from mcpfleet.gateway.ports import Caller, Refused, Right
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
@@ -21,7 +21,7 @@ class KubernetesAccess:
     """Lets nobody in before `ready`: a replica that does not know its services yet would give wrong lists."""
 
     def __init__(self, kube: Kube, ttl: float, ready: asyncio.Event) -> None:
-        self._tokens = Tokens(kube, ttl)
+        self._tokens = TokenAuthenticator(kube, ttl)
         self._grants = Grants(kube, ttl)
         self._ready = ready
 

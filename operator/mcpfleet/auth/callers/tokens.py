@@ -36,7 +36,7 @@ def _unknown() -> Refused:
     )
 
 
-class Tokens:
+class TokenAuthenticator:
     def __init__(self, kube: Kube, ttl: float) -> None:
         self._ttl = ttl
         self._reviews = Reviews(kube, kinds.TOKEN_REVIEW)

@@ -8,8 +8,8 @@ from mcpfleet.controller.workloads.diagnosis import diagnose, is_ready, readines
 from mcpfleet.controller.workloads.manifests import KINDS
 from mcpfleet.controller.workloads.observed import Observed
 from mcpfleet.controller.workloads.pod import Build
-from mcpfleet.controller.workloads.workload import REVISION, Settings, Workload, token_digest
-from mcpfleet.controller.workloads.writer import Writer
+from mcpfleet.controller.workloads.workload import REVISION, PodSettings, Workload, token_digest
+from mcpfleet.controller.workloads.writer import WorkloadWriter
 from mcpfleet.fleet.desired import Blocked, Key
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
@@ -35,7 +35,7 @@ class Workloads:
         self,
         kube: Kube,
         policy: AddressPolicy,
-        settings: Settings,
+        settings: PodSettings,
         namespaces: Sequence[str],
         key: bytes,
         leading: Callable[[], bool],
@@ -47,7 +47,7 @@ class Workloads:
         self._reconcile = reconcile
         self._observed = Observed(kube, namespaces if settings.image else [], self._changed)
         self.informers = self._observed.informers
-        self._writer = Writer(kube, policy, self._observed, leading)
+        self._writer = WorkloadWriter(kube, policy, self._observed, leading)
         self._wanted: dict[Key, Workload] = {}
         self._unwanted: set[Key] = set()
         self._refusals: dict[Key, Blocked] = {}

@@ -9,7 +9,7 @@ from mcpfleet.api.expand import escape
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.workloads.merge import merge
 from mcpfleet.controller.workloads.registry import ImageConfig
-from mcpfleet.controller.workloads.workload import BRIDGE_PORT, REVISION, Settings, Workload, objects_at
+from mcpfleet.controller.workloads.workload import BRIDGE_PORT, REVISION, PodSettings, Workload, objects_at
 from mcpfleet.kube.kinds import Object
 from mcpfleet.runtime.failure import Failure
 
@@ -37,7 +37,7 @@ _INSTALL_SHIM = (
 class Build:
     """What a Pod is made from, besides its resource."""
 
-    settings: Settings
+    settings: PodSettings
     revision: str
     token_digest: str
     image_config: ImageConfig | None = None
@@ -69,7 +69,7 @@ def check_defaults(template: Object) -> None:
     """Raises `Failure` if the administrator's template cannot be laid over a Pod."""
     _check(template)
     sample = Workload("", "", "", McpServiceSpec(command="server"))
-    pod_template(sample, Build(Settings("image", pod_template=template), "", ""))
+    pod_template(sample, Build(PodSettings("image", pod_template=template), "", ""))
 
 
 def _base(workload: Workload, build: Build, grace: int) -> Object:
@@ -93,7 +93,7 @@ def _base(workload: Workload, build: Build, grace: int) -> Object:
     return {"metadata": metadata, "spec": spec}
 
 
-def _defaults(workload: Workload, settings: Settings) -> Object:
+def _defaults(workload: Workload, settings: PodSettings) -> Object:
     """The administrator's template, without the bridge and the shim for a Pod that has neither."""
     template = deepcopy(settings.pod_template)
     if not workload.bridged:

@@ -40,7 +40,7 @@ _REFERENCES = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class PodSettings:
     image: str | None
     """The operator's own, which holds the bridge and the shim."""
     runner_image: str | None = None
@@ -97,7 +97,7 @@ class Workload:
         """The bearer token for this service's bridge. No other bridge accepts it."""
         return _signed(key, ["bridge", self.uid])
 
-    def revision(self, key: bytes, settings: Settings) -> str:
+    def revision(self, key: bytes, settings: PodSettings) -> str:
         """Changes when the Pod must be replaced. Keyed, so that it tells nothing about a Secret."""
         spec = self.spec.model_dump(mode="json", include=_POD_FIELDS, exclude_defaults=True)
         bridge = self.bridged and self.bridge_spec

@@ -31,7 +31,7 @@ _MAX_PULL_SECRETS = 8
 _PARALLEL_WRITES = 8
 
 
-class Writer:
+class WorkloadWriter:
     """Methods raise `Failure` for what the tenant must fix, and `KubeError` for what may pass."""
 
     def __init__(
