@@ -138,6 +138,18 @@ def test_spans_are_flushed_over_grpc_with_the_configured_resource(grpc_receiver,
     assert (unsampled.trace_id, unsampled.context["traceparent"][-3:]) == (TRACE_ID, "-00")
 
 
+def test_a_request_for_input_is_not_an_error(grpc_receiver, environment):
+    variables, batches = grpc_receiver
+    environment(variables)
+
+    with tracing() as tracer:
+        tracer.start("tools/call", "ask", "team", "files", {}).end("input_required", None)
+
+    [span] = batches[0].scope_spans[0].spans
+    assert span.status.code == Status.STATUS_CODE_UNSET and "error.type" not in attributes(span)
+    assert attributes(span)["mcpfleet.outcome"] == "input_required"
+
+
 @pytest.mark.parametrize(
     "variables",
     [

@@ -26,6 +26,14 @@ class SingleFlight(Generic[T]):
             task.add_done_callback(lambda _: task.cancelled() or task.exception())
         return self._running[key]
 
+    async def cancel(self) -> None:
+        """Cancels the work of every key, and waits until it has ended."""
+        for task in (tasks := list(self._running.values())):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        # A task that is cancelled before it starts does not remove itself.
+        self._running = {key: task for key, task in self._running.items() if not task.done()}
+
     async def _run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         try:
             return await work()

@@ -1,6 +1,5 @@
-"""The credentials of every service that uses OAuth. They outlive re-resolving, so connections do too."""
+"""The credentials of every service that uses OAuth. They are kept while its settings stay the same."""
 
-import asyncio
 import base64
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,26 +7,34 @@ from typing import TypeVar, cast
 
 from mcpfleet.api.auth import Auth, ClientCredentials
 from mcpfleet.auth.oauth.client_credentials import ClientTokens
-from mcpfleet.auth.oauth.login_secret import Secret, Secrets, read_login, require_made_for
-from mcpfleet.auth.oauth.login_tokens import LoginTokens, lapsed, login_command
+from mcpfleet.auth.oauth.login_secret import LoginSecret, Secret, Secrets, read_login, require_made_for
+from mcpfleet.auth.oauth.login_tokens import LoginLimits, LoginTokens, lapsed, login_command
 from mcpfleet.auth.oauth.renewal import Renewing
 from mcpfleet.auth.oauth.tokens import Client
 from mcpfleet.auth.oauth.web import Web, bare
 from mcpfleet.fleet.desired import Blocked, Key
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.runtime.failure import Failure
+from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.upstream.targets import HttpTarget
 
 R = TypeVar("R", bound=Renewing)
 
 
 class Keyring:
-    def __init__(self, policy: AddressPolicy, secrets: Secrets, leading: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        policy: AddressPolicy,
+        secrets: Secrets,
+        leading: Callable[[], bool],
+        limits: LoginLimits | None = None,
+    ) -> None:
+        self._limits = limits or LoginLimits()
         self._policy = policy
         self._secrets = secrets
         self._leading = leading
         self._held: dict[Key, tuple[object, Renewing]] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = TaskSet()
 
     def authorize(
         self, key: Key, auth: Auth, target: HttpTarget, secret: Secret | None
@@ -51,14 +58,13 @@ class Keyring:
 
     def forget(self, key: Key) -> None:
         if held := self._held.pop(key, None):
-            task = asyncio.create_task(held[1].close())
-            self._closing.add(task)
-            task.add_done_callback(self._closing.discard)
+            self._closing.spawn(held[1].close())
 
     async def close(self) -> None:
         for key in list(self._held):
             self.forget(key)
-        await asyncio.gather(*self._closing)
+        await self._closing.wait(self._limits.shutdown)
+        await self._closing.cancel()
 
     def _hold(self, key: Key, identity: object, make: Callable[[], R]) -> R:
         if key not in self._held or self._held[key][0] != identity:
@@ -95,11 +101,12 @@ class Keyring:
         if login.lapsed:
             failure = lapsed(*key)
             return Blocked(failure.reason, failure.message, stalled=True, accepted=True)
+        stored = LoginSecret(self._secrets, key[0], secret_name, service, login.id)
         tokens = self._hold(
             key,
             (secret_name, login.id),
-            lambda: LoginTokens(web, service, secret_name, login, self._secrets, self._leading),
+            lambda: LoginTokens(web, stored, login, self._leading, self._limits),
         )
         tokens.observe(login)
-        tokens.web = web  # A second object for new headers or TLS could spend the same refresh token.
+        tokens.web = web  # New headers or TLS settings keep the tokens, which may not be saved yet.
         return tokens

@@ -1,7 +1,11 @@
 """The Secret that `mcpfleet login` makes and the leader keeps fresh."""
 
+import asyncio
 import base64
-from typing import Any, Protocol
+import time
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
 from pydantic import ValidationError
 
@@ -12,6 +16,9 @@ from mcpfleet.runtime.failure import Failure
 SECRET_TYPE = f"{GROUP}/login"
 LOGIN_FOR = f"{GROUP}/login-for"
 _KEY = "login.json"
+_API_TIMEOUT = 15
+
+T = TypeVar("T")
 
 Secret = dict[str, Any]
 """As the API server sends it."""
@@ -25,11 +32,18 @@ class Secrets(Protocol):
         """False when it was changed or deleted since it was read."""
 
 
+class Claim(Private):
+    """Says that one replica is sending the refresh token to the issuer."""
+
+    holder: str
+    expires_at: float
+
+
 class StoredLogin(Private):
     id: str
     """Differs for each time that someone logs in."""
     serial: int = 0
-    """Counts refreshes, so that a late watch event cannot bring back a spent token."""
+    """Counts attempts to refresh, so that a late watch event cannot bring back a spent token."""
     server: str
     """The only URL to which the tokens are sent."""
     issuer: str
@@ -38,6 +52,59 @@ class StoredLogin(Private):
     client: Client
     token: Token
     lapsed: bool = False
+    rotates: bool = True
+    """False when the issuer kept the refresh token at the last refresh, so that it may be sent again."""
+    claim: Claim | None = None
+
+    @property
+    def version(self) -> tuple[int, float]:
+        return self.serial, self.claim.expires_at if self.claim else 0
+
+    @property
+    def claimed(self) -> bool:
+        return self.claim is not None and time.time() < self.claim.expires_at
+
+    @property
+    def refreshable(self) -> bool:
+        return bool(self.token.refresh) and not self.lapsed and not self.claimed
+
+    def successor(self, **changes: object) -> "StoredLogin":
+        """The login after an attempt to refresh it."""
+        return self.model_copy(update={"serial": self.serial + 1, "claim": None, **changes})
+
+
+@dataclass(frozen=True)
+class LoginSecret:
+    """Reads and writes one login's Secret. Both raise `Failure`."""
+
+    secrets: Secrets
+    namespace: str
+    name: str
+    service: str
+    login_id: str
+
+    async def read(self) -> tuple[Secret, StoredLogin]:
+        secret = await self._request(self.secrets.read(self.namespace, self.name))
+        stored = read_login(secret, self.service)
+        if secret is None or stored is None or stored.id != self.login_id:
+            raise Failure("LoginRequired", f"The Secret {self.name} no longer holds this login.")
+        return secret, stored
+
+    async def write(self, secret: Secret, login: StoredLogin) -> None:
+        """Fails if the Secret has changed since `secret` was read."""
+        if not await self._request(self.secrets.replace(with_login(secret, login))):
+            raise Failure(
+                "LoginNotSaved", f"The Secret {self.name} changed while its tokens were being saved."
+            )
+
+    async def _request(self, request: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(_API_TIMEOUT):
+                return await request
+        except Exception as error:  # Its text is left out, since it may quote the Secret.
+            cause = getattr(error, "status", type(error).__name__)
+            message = f"The Secret {self.name} could not be read or written ({cause})."
+            raise Failure("LoginNotSaved", f"{message} The operator needs get and update on it.") from None
 
 
 def _made_for(secret: Secret, service: str) -> bool:

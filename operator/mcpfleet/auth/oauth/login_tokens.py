@@ -1,26 +1,43 @@
-"""A person's tokens. Spending a refresh token twice can revoke the login, so the leader alone does it."""
+"""A person's tokens. An issuer revokes a login whose refresh token is used twice, so each is sent only once.
+
+Before the leader sends a refresh token, it claims it: a conditional write takes the token out of the Secret.
+Only proof that the issuer did not use the token puts it back. No timeout, crash or new leader can resend it.
+"""
 
 import asyncio
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import structlog
 
-from mcpfleet.auth.oauth.login_secret import Secrets, StoredLogin, read_login, with_login
+from mcpfleet.auth.oauth.login_secret import Claim, LoginSecret, StoredLogin
 from mcpfleet.auth.oauth.renewal import Renewing
-from mcpfleet.auth.oauth.tokens import Denied, TokenClient
-from mcpfleet.auth.oauth.web import TIMEOUT, Web
+from mcpfleet.auth.oauth.tokens import Denied, TokenClient, require_available
+from mcpfleet.auth.oauth.web import Web
+from mcpfleet.protocol.errors import NotTaken
+from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
-
-LEADER_WAIT = 5
-"""Seconds that another replica waits for the leader's refresh."""
-SHORTEST_PAUSE, LONGEST_PAUSE = 2, 60
 
 _FINAL_ERRORS = ("invalid_grant", "invalid_client", "unauthorized_client")
 
 log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class LoginLimits:
+    """Times in seconds."""
+
+    refresh: float = 300
+    """How long the issuer may take. It is long because the answer holds the only token that still works."""
+    leader_wait: float = 5
+    """How long a call waits for another replica's refresh."""
+    shortest_pause: float = 2
+    longest_pause: float = 60
+    shutdown: float = 20
 
 
 def login_command(namespace: str, service: str) -> str:
@@ -37,121 +54,148 @@ class LoginTokens(Renewing):
     def __init__(
         self,
         web: Web,
-        service: str,
-        secret_name: str,
+        secret: LoginSecret,
         login: StoredLogin,
-        secrets: Secrets,
         leading: Callable[[], bool],
+        limits: LoginLimits,
     ) -> None:
         super().__init__(login.client)
         self.web = web
-        self._namespace = web.target.namespace
-        self._service = service
-        self._secret_name = secret_name
-        self._secrets = secrets
+        self._secret = secret
         self._leading = leading
+        self._limits = limits
         self._endpoint = TokenClient(login.client)
+        self._holder = uuid.uuid4().hex
         self._login = login
         self._tokens.append(login.token)
-        self._saved_serial = login.serial
-        self._changed = asyncio.Event()
+        self._unsaved = False
+        """Whether the Secret may be behind what this replica knows."""
+        self._writing = asyncio.Lock()
+        self._refreshed = asyncio.Event()
         self._timer = asyncio.create_task(self._keep_fresh())
 
     def observe(self, stored: StoredLogin) -> None:
         """Takes note of what the Secret holds."""
-        self._saved_serial = max(self._saved_serial, stored.serial)
-        self._adopt(stored)
-
-    def _adopt(self, login: StoredLogin) -> None:
-        if login.serial > self._login.serial:
-            self._login = login
-            self._tokens.append(login.token)
-            self._changed.set()
+        if not self._is_our_claim(stored):
+            self._adopt(stored)
+        elif stored.serial == self._login.serial:
+            self._unsaved = True
 
     async def close(self) -> None:
-        """Lets a refresh finish: its new token is the only one that still works."""
+        """Lets a refresh finish and saves it, since its new token is the only one that still works."""
         self._timer.cancel()
-        if self._renewal:
-            await asyncio.wait([self._renewal], timeout=TIMEOUT)
-        await super().close()
-        if self._unsaved:
-            with suppress(Failure):
-                await self._synchronize()
+        try:
+            async with self._writing:
+                for failures in range(1, 10):
+                    if not self._unsaved:
+                        break
+                    try:
+                        await self._synchronize()
+                    except Failure:
+                        await asyncio.sleep(self._pause(failures))
+        finally:
+            await super().close()
 
-    @property
-    def _unsaved(self) -> bool:
-        return self._saved_serial < self._login.serial
+    def _is_our_claim(self, stored: StoredLogin) -> bool:
+        return stored.claim is not None and stored.claim.holder == self._holder
+
+    def _adopt(self, login: StoredLogin) -> None:
+        if login.version > self._login.version:
+            self._login = login
+            if not login.claim:
+                self._tokens.append(login.token)
+                self._refreshed.set()
 
     def _renew_early(self) -> None:
-        """Left to the leader's timer, which also runs while the service is idle."""
+        """The leader's timer does this, and it also runs while the service is idle."""
+
+    def _pause(self, failures: int) -> float:
+        return backoff(failures, self._limits.longest_pause, first=self._limits.shortest_pause)
 
     async def _keep_fresh(self) -> None:
-        pause = SHORTEST_PAUSE
-        while self._login.token.refresh:
+        failures = 0
+        while True:
             until_due = 0 if self._unsaved else self._login.token.renew_at - time.time()
-            await asyncio.sleep(max(pause, min(until_due, LONGEST_PAUSE)))
+            await asyncio.sleep(max(self._pause(failures + 1), min(until_due, self._limits.longest_pause)))
             try:
                 if self._unsaved:
-                    await self._synchronize()
-                elif self._login.token.due and self._leading() and not self._login.lapsed:
+                    async with self._writing:
+                        await self._synchronize()
+                elif self._login.token.due and self._login.refreshable and self._leading():
                     await self._renew()
-                pause = SHORTEST_PAUSE
+                failures = 0
             except Failure as failure:
-                pause = min(pause * 2, LONGEST_PAUSE)
-                log.warning(
-                    "login not refreshed", namespace=self._namespace, name=self._service, error=str(failure)
-                )
+                failures += 1
+                self._warn("login not refreshed", failure)
 
     async def _obtain(self) -> None:
-        stale = self._login.token
-        await self._synchronize()
-        if self._login.token == stale and stale.refresh and not self._login.lapsed:
-            await (self._refresh() if self._leading() else self._await_leader())
-        if self._login.lapsed or not stale.refresh:
-            raise lapsed(self._namespace, self._service)
+        stale = self._login.token.renew_at
+        async with self._writing:
+            await self._synchronize()
+            if self._login.token.renew_at == stale and self._login.refreshable and self._leading():
+                await self._refresh()
+        if self._login.token.renew_at == stale and (self._login.refreshable or self._login.claimed):
+            await self._await_leader()
+        if self._login.lapsed or (self._login.token.renew_at == stale and not self._login.token.refresh):
+            raise lapsed(self._secret.namespace, self._secret.service)
 
     async def _refresh(self) -> None:
-        login = self._login
+        login, web = self._login, replace(self.web, timeout=self._limits.refresh)
+        await require_available(web, login.token_url)
+        if not await self._claim(login):
+            return
         parameters = {"refresh_token": login.token.refresh, "resource": login.resource}
+        spent = login.successor(token=login.token.without_refresh())
+        outcome = spent if login.rotates else login.successor()  # This holds if no answer says otherwise.
         try:
-            token = await self._endpoint.request(self.web, login.token_url, "refresh_token", parameters)
-            self._adopt(login.model_copy(update={"serial": login.serial + 1, "token": token}))
-        except Denied as denied:
-            if denied.code not in _FINAL_ERRORS:
+            token = await self._endpoint.request(web, login.token_url, "refresh_token", parameters)
+            outcome = login.successor(token=token, rotates=token.refresh != login.token.refresh)
+        except Failure as failure:
+            if isinstance(failure, Denied) and failure.code in _FINAL_ERRORS:
+                outcome = login.successor(lapsed=True)
+            elif isinstance(failure, NotTaken) or not login.rotates:
+                outcome = login.successor()
                 raise
-            self._adopt(login.model_copy(update={"serial": login.serial + 1, "lapsed": True}))
-        with suppress(Failure):  # The token works from memory, and the timer tries the write again.
-            await self._synchronize()
+            self._warn("login cannot be refreshed again", failure)
+        finally:
+            self._adopt(outcome)
+            with suppress(Failure):  # The token works from memory, and the timer tries the write again.
+                await self._synchronize()
+
+    async def _claim(self, login: StoredLogin) -> bool:
+        """Returns False if another replica was first."""
+        secret, stored = await self._secret.read()
+        self.observe(stored)
+        if self._login is not login:
+            return False
+        claim = Claim(holder=self._holder, expires_at=time.time() + 2 * self._limits.refresh)
+        token = login.token.without_refresh() if login.rotates else login.token
+        self._unsaved = True  # A write that seems to fail may have been made.
+        await self._secret.write(secret, login.model_copy(update={"claim": claim, "token": token}))
+        return True
 
     async def _await_leader(self) -> None:
-        self._changed.clear()
+        self._refreshed.clear()
         try:
-            await within(self._changed.wait(), LEADER_WAIT)
+            await within(self._refreshed.wait(), self._limits.leader_wait)
         except TimeoutError:
-            raise Failure(
-                "LoginNotRefreshed",
-                "The login's token no longer works, and the leader has yet to refresh it.",
-            ) from None
+            message = "The login's token no longer works, and the leader has yet to refresh it."
+            raise Failure("LoginNotRefreshed", message) from None
 
     async def _synchronize(self) -> None:
-        """Takes the Secret's tokens if they are newer, and writes ours if they are."""
-        where = f"The Secret {self._secret_name}"
+        """Takes the Secret's tokens if they are newer, and writes ours if they are. Needs `_writing`."""
         try:
-            async with asyncio.timeout(TIMEOUT):
-                secret = await self._secrets.read(self._namespace, self._secret_name)
-                stored = read_login(secret, self._service)
-                if secret is None or stored is None or stored.id != self._login.id:
-                    raise Failure("LoginRequired", f"{where} no longer holds this login.")
-                self.observe(stored)
-                ours = self._login
-                if stored.serial < ours.serial and not await self._secrets.replace(with_login(secret, ours)):
-                    raise Failure("LoginNotSaved", f"{where} changed while its tokens were being saved.")
-                self.observe(ours)
-        except Failure:
+            secret, stored = await self._secret.read()
+        except Failure as failure:
+            self._unsaved &= failure.reason != "LoginRequired"
             raise
-        except Exception as error:  # Its text is left out, since it may quote the Secret.
-            raise Failure(
-                "LoginNotSaved",
-                f"{where} could not be read or written ({getattr(error, 'status', type(error).__name__)}). "
-                "The operator needs get and update on it.",
-            ) from None
+        self.observe(stored)
+        if self._is_our_claim(stored) and stored.serial == self._login.serial:
+            self._adopt(self._login.successor())  # The token was claimed but never sent, so it goes back.
+        if stored.serial < self._login.serial:
+            self._unsaved = True
+            await self._secret.write(secret, self._login)
+        self._unsaved = False
+
+    def _warn(self, event: str, failure: Failure) -> None:
+        log.warning(event, namespace=self._secret.namespace, name=self._secret.service, error=str(failure))

@@ -8,6 +8,7 @@ from collections import deque
 from mcpfleet.auth.oauth.tokens import Client, Token
 from mcpfleet.protocol.errors import NotTaken
 from mcpfleet.runtime.failure import Failure
+from mcpfleet.runtime.single_flight import SingleFlight
 
 PAUSE = 1
 """Seconds between renewals, so that a server which refuses every token cannot cause a flood."""
@@ -19,7 +20,7 @@ class Renewing(ABC):
     def __init__(self, client: Client) -> None:
         self._client = client
         self._tokens: deque[Token] = deque(maxlen=3)
-        self._renewal: asyncio.Task[Failure | None] | None = None
+        self._renewal: SingleFlight[None] = SingleFlight()
         self._next_renewal = 0.0
 
     @abstractmethod
@@ -27,8 +28,8 @@ class Renewing(ABC):
         """Appends to `_tokens`, or raises `Failure`."""
 
     def _renew_early(self) -> None:
-        """A call found the token due, and goes ahead with it."""
-        self._start_renewal()
+        """Renews in the background, while the call that found the token due goes ahead with it."""
+        self._renewal.start(None, self._paced_renewal)
 
     async def authorization(self) -> str:
         if not self._tokens or self._tokens[-1].expired:
@@ -47,26 +48,17 @@ class Renewing(ABC):
         return tuple(filter(None, (self._client.secret, *tokens)))
 
     async def close(self) -> None:
-        if self._renewal:
-            self._renewal.cancel()
-            await asyncio.wait([self._renewal])
+        await self._renewal.cancel()
 
     async def _renew(self) -> None:
-        # Shielded: a caller that gives up must not lose the token for the others.
-        if failure := await asyncio.shield(self._start_renewal()):
-            raise NotTaken(failure.reason, failure.message)
+        try:
+            await self._renewal.run(None, self._paced_renewal)
+        except Failure as failure:
+            raise NotTaken(failure.reason, failure.message) from None
 
-    def _start_renewal(self) -> asyncio.Task[Failure | None]:
-        if self._renewal is None or self._renewal.done():
-            self._renewal = asyncio.create_task(self._paced_renewal())
-        return self._renewal
-
-    async def _paced_renewal(self) -> Failure | None:
-        await asyncio.sleep(max(0, self._next_renewal - time.monotonic()))
+    async def _paced_renewal(self) -> None:
+        await asyncio.sleep(self._next_renewal - time.monotonic())
         try:
             await self._obtain()
-        except Failure as failure:
-            return failure
         finally:
             self._next_renewal = time.monotonic() + PAUSE
-        return None

@@ -9,7 +9,7 @@ from authlib.oauth2.rfc6749.parameters import prepare_token_request
 from pydantic import BaseModel, ConfigDict, Field
 
 from mcpfleet.auth.oauth.web import Reply, Web, bare, parse_url
-from mcpfleet.protocol.errors import excerpt
+from mcpfleet.protocol.errors import NotTaken, excerpt
 from mcpfleet.runtime.failure import Failure
 
 RENEW_AFTER = 0.7
@@ -37,6 +37,9 @@ class Token(Private):
     renew_at: float
     expires_at: float | None = None
 
+    def without_refresh(self) -> "Token":
+        return self.model_copy(update={"refresh": None})
+
     @property
     def header(self) -> str:
         return f"Bearer {self.access}"
@@ -61,7 +64,7 @@ class _Error(Private):
     error_description: str | None = None
 
 
-class Denied(Failure):
+class Denied(NotTaken):
     """The authorization server said no, with an OAuth error `code`."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -70,19 +73,31 @@ class Denied(Failure):
 
 
 def refusal(reply: Reply, what: str, hidden: tuple[str | None, ...] = ()) -> Failure:
+    """A `NotTaken` if the reply shows that the issuer granted nothing. A proxy's 502 or 504 does not."""
     error = reply.parse(_Error)
     if error is None or reply.status >= 500 or reply.status == 429:
-        return Failure("AuthorizationServerError", f"{what} got HTTP {reply.status} and no usable answer.")
+        refused = (
+            300 <= reply.status < 500 or reply.status == 503 or (reply.status == 500 and error is not None)
+        )
+        kind = NotTaken if refused else Failure
+        return kind("AuthorizationServerError", f"{what} got HTTP {reply.status} and no usable answer.")
     text = f"{error.error}: {error.error_description}" if error.error_description else error.error
     for value in filter(None, hidden):
         text = text.replace(value, "[redacted]")
     return Denied(error.error, f"{what} was refused ({excerpt(text)}).")
 
 
+async def require_available(web: Web, url: str) -> None:
+    """Sends a harmless request first, so that a token is not lost to an outage that has already begun."""
+    endpoint = parse_url(url)
+    if (status := (await web.request("GET", endpoint)).status) in (502, 503, 504):
+        raise NotTaken("AuthorizationServerError", f"{bare(endpoint)} is unavailable (HTTP {status}).")
+
+
 class TokenClient:
     def __init__(self, client: Client) -> None:
         self._client = client
-        # Which of the two a client was registered with is published nowhere. The one that works goes first.
+        # No issuer publishes which method a client was registered with, so the last that worked goes first.
         self._methods = ["client_secret_basic", "client_secret_post"] if client.secret else ["none"]
 
     async def request(self, web: Web, url: str, grant_type: str, parameters: Mapping[str, Any]) -> Token:

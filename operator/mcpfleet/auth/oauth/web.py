@@ -16,7 +16,6 @@ from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import HttpTarget
 from mcpfleet.upstream.transports import http_endpoint
 
-TIMEOUT = 15
 MAX_BODY = 256 * 1024
 
 Document = TypeVar("Document", bound=BaseModel)
@@ -51,6 +50,7 @@ class Reply:
 class Web:
     policy: AddressPolicy
     target: HttpTarget
+    timeout: float = 15
 
     @property
     def server(self) -> URL:
@@ -75,7 +75,8 @@ class Web:
                 # The issuer may be under the same private CA as the server.
                 return await self._send(replace(elsewhere, tls=TlsMaterial(ca)), method, url, headers, body)
         except Failure as failure:
-            raise Failure(failure.reason, f"OAuth request to {bare(url)}: {failure.message}") from None
+            kind = NotTaken if isinstance(failure, NotTaken) else Failure
+            raise kind(failure.reason, f"OAuth request to {bare(url)}: {failure.message}") from None
 
     async def _send(
         self, target: HttpTarget, method: str, url: URL, headers: Mapping[str, str], body: str | None
@@ -83,7 +84,7 @@ class Web:
         endpoint = http_endpoint.HttpEndpoint(target, self.policy)
         endpoint.headers.update(headers)
         try:
-            async with asyncio.timeout(TIMEOUT):
+            async with asyncio.timeout(self.timeout):
                 response = await endpoint.client.request(
                     method, url, endpoint.headers, None if body is None else body.encode()
                 )
@@ -94,6 +95,6 @@ class Web:
                     response.status, challenge, b"" if streams else await read_body(response, MAX_BODY)
                 )
         except TimeoutError:
-            raise Failure("Timeout", f"{url.origin()} did not answer within {TIMEOUT}s.") from None
+            raise Failure("Timeout", f"{url.origin()} did not answer within {self.timeout:g} s.") from None
         finally:
             await endpoint.client.close()
