@@ -16,7 +16,7 @@ from mcpfleet import __version__
 from mcpfleet.kube.decoding import decode
 from mcpfleet.kube.errors import ConfigError, KubeError
 from mcpfleet.kube.kinds import Kind, Object, key_of
-from mcpfleet.kube.login import Login, load_login
+from mcpfleet.kube.login import ClusterLogin, load_login
 
 FIELD_MANAGER = "mcpfleet"
 _JSON = "application/json"
@@ -200,7 +200,7 @@ class Kube:
         async with self._open("GET", path, query or {}, {}, None, self._timeout) as response:
             return (await response.read()).decode(errors="replace")
 
-    async def renewed(self, rejected: Login | None = None) -> Login:
+    async def renewed(self, rejected: ClusterLogin | None = None) -> ClusterLogin:
         """The login, read again if it is stale or has just been `rejected`."""
         if self.login is rejected or self.login.stale_at < time.time():
             seen = self.login
@@ -209,7 +209,7 @@ class Kube:
                     self.login = await asyncio.to_thread(self._read_again)
         return self.login
 
-    def _read_again(self) -> Login:
+    def _read_again(self) -> ClusterLogin:
         # A kubeconfig that is half written, or now names another cluster, leaves us as we were.
         with suppress(ConfigError):
             login = load_login(self._kubeconfig, self.login.context)
@@ -233,7 +233,7 @@ class Kube:
         url = url.update_query({name: value for name, value in (query or {}).items() if value})
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=10)
 
-        def attempt(login: Login) -> Awaitable[aiohttp.ClientResponse]:
+        def attempt(login: ClusterLogin) -> Awaitable[aiohttp.ClientResponse]:
             return session.request(
                 method, url, data=data, headers=headers, ssl=login.tls, allow_redirects=False, timeout=timeout
             )

@@ -27,7 +27,7 @@ _LOADING = threading.Lock()  # The package shares its temporary key files betwee
 
 
 @dataclass(frozen=True)
-class Login:
+class ClusterLogin:
     server: str
     namespace: str
     """The context's namespace, or the Pod's."""
@@ -43,7 +43,7 @@ class Login:
     def in_cluster(self) -> bool:
         return self.context is None
 
-    def same_user(self, other: "Login") -> bool:
+    def same_user(self, other: "ClusterLogin") -> bool:
         return self.authorization == other.authorization and self.tls is other.tls
 
 
@@ -55,7 +55,7 @@ def is_loopback(url: str) -> bool:
         return host == "localhost"
 
 
-def load_login(kubeconfig: str | None = None, context: str | None = None) -> Login:
+def load_login(kubeconfig: str | None = None, context: str | None = None) -> ClusterLogin:
     """Reads the files that kubectl would read. It blocks, since it may run a credential plugin."""
     paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     named = (Path(path).expanduser() for path in paths.split(os.pathsep))
@@ -73,7 +73,7 @@ def load_login(kubeconfig: str | None = None, context: str | None = None) -> Log
         raise ConfigError(f"Cannot use the kubeconfig {paths}: {error!r}") from error
 
 
-def _from_pod() -> Login:
+def _from_pod() -> ClusterLogin:
     from kubernetes.client import Configuration
     from kubernetes.config import ConfigException, load_incluster_config
 
@@ -82,7 +82,7 @@ def _from_pod() -> Login:
         load_incluster_config(settings)
     except ConfigException as error:
         raise NoConfig(f"There is no kubeconfig, and this Pod's account is not mounted: {error}") from error
-    return Login(
+    return ClusterLogin(
         server=settings.host,
         namespace=_POD_NAMESPACE.read_text().strip(),
         context=None,
@@ -92,7 +92,7 @@ def _from_pod() -> Login:
     )
 
 
-def _from_files(files: dict[Path, Any], name: str | None, key_folder: str) -> Login:
+def _from_files(files: dict[Path, Any], name: str | None, key_folder: str) -> ClusterLogin:
     from kubernetes.client import Configuration
     from kubernetes.config import ConfigException
     from kubernetes.config.kube_config import ConfigNode, KubeConfigLoader
@@ -136,7 +136,7 @@ def _from_files(files: dict[Path, Any], name: str | None, key_folder: str) -> Lo
         raise ConfigError(f"The credential plugin of the context {name!r} failed. Try it with kubectl.")
     expiry = loader.expiry.timestamp() if hasattr(loader, "expiry") else 0
     pems = map(_content, (settings.ssl_ca_cert, settings.cert_file, settings.key_file))
-    return Login(
+    return ClusterLogin(
         server=settings.host,
         namespace=context.get("namespace") or "default",
         context=name,
