@@ -34,7 +34,7 @@ class _Handler(logging.Handler):
 
 
 def _plain(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
-    """A server's words must not move the cursor or forge a line."""
+    """Escapes control characters, so that a server's text cannot move the cursor or forge a line."""
     return {
         key: _CONTROL.sub(lambda found: repr(found[0])[1:-1], value) if isinstance(value, str) else value
         for key, value in event.items()

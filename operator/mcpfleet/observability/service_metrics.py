@@ -23,7 +23,7 @@ _BOUNDS = [f',le="{bound}"' for bound in (*BUCKETS, "+Inf")]
 
 
 def label_name(key: str) -> str:
-    """As kube-state-metrics spells it."""
+    """The Prometheus name of a Kubernetes label, spelt as kube-state-metrics does."""
     return "label_" + re.sub("[^a-zA-Z0-9_]", "_", key)
 
 
@@ -52,7 +52,7 @@ def _response_seconds(service: Service) -> float | None:
 
 def _calls(service: Service) -> Samples:
     for (tool, outcome), count in service.stats.calls.items():
-        shown = service.backend.redactor.line(tool, 128)  # A server names its tools as it likes.
+        shown = service.backend.redactor.line(tool, 128)  # A tool's name may hold a secret.
         yield (
             "",
             _label("tool", tool if shown == tool else f"{shown}#{short_hash(tool)}")

@@ -1,4 +1,4 @@
-"""Lines for stdout or stderr, written so that a reader who has stopped stalls nothing."""
+"""Lines for stdout or stderr, written by a thread so that a blocked pipe does not block the event loop."""
 
 import queue
 import threading
@@ -12,7 +12,7 @@ _PAUSE_SECONDS = 0.02  # Waking this thread for each line would cost more than t
 
 
 class Sink:
-    """Give it `open(1, "wb", closefd=False)`: a thread blocked on sys.stdout keeps Python from exiting."""
+    """Takes a file of its own, since a thread that is blocked on sys.stdout keeps Python from exiting."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file

@@ -87,7 +87,7 @@ async def discover_resource(web: Web, grant: Grant) -> Resource:
 
 
 def check_issuer(resource: Resource, allowed: str | None) -> str:
-    """`allowed`, unless the server would not take its tokens or none is allowed."""
+    """Returns the issuer `allowed`. Raises `Failure` if it is unset, or if the server does not trust it."""
     if allowed and (not resource.issuers or any(issuers_match(allowed, named) for named in resource.issuers)):
         return allowed
     named = ", ".join(repr(issuer[:200]) for issuer in resource.issuers[:3]) or "no issuer"

@@ -65,7 +65,13 @@ class FailedCalls:
             return self._verdict[0]
         return None
 
+    def reset(self) -> None:
+        """Forgets the run and the session."""
+        self._served.clear()
+        self.clear()
+
     def clear(self) -> None:
+        """Forgets the run."""
         self.total = self._suspicious = self._lost_sessions = self._renewals = 0
         self._callers.clear()
         self._verdict = None
