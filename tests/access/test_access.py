@@ -9,11 +9,12 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from mcpfleet.auth.callers import reviews
 from mcpfleet.auth.callers.kubernetes import KubernetesAccess
+from mcpfleet.auth.callers.reviews import ReviewPolicy
+from mcpfleet.auth.callers.tokens import TokenAuthenticator
 from mcpfleet.gateway.ports import Refused
-from mcpfleet.kube import refreshing_cache
 from mcpfleet.kube.client import Kube
+from mcpfleet.kube.refreshing_cache import OUTAGE_GRACE
 from mcpfleet.observability.metrics import ACCESS_REVIEWS
 from tests.app.test_confined import charts_token
 from tests.controller.cable import Cable
@@ -23,10 +24,10 @@ FEW = frozenset(["maps", "weather"])
 THOUSAND = FEW | {f"service-{number}" for number in range(998)}
 
 
-def access_through(kube, ttl=10):
+def access_through(kube, **policy):
     ready = asyncio.Event()
     ready.set()
-    return KubernetesAccess(kube, ttl, ready)
+    return KubernetesAccess(kube, ReviewPolicy(**policy), ready)
 
 
 @pytest.fixture
@@ -78,13 +79,13 @@ async def test_only_a_live_token_for_our_audience_is_taken(access, cluster, name
     assert {it: await status_of(access.authenticate(wrong[it])) for it in wrong} == dict.fromkeys(wrong, 401)
 
 
-async def test_a_token_ends_when_it_expires_even_if_it_is_cached(access, namespace, monkeypatch):
-    token = namespace.caller()
-    await access.authenticate(token)
-    assert access._tokens.known(token)
-    later = time.time() + 2 * 86400
-    monkeypatch.setattr(time, "time", lambda: later)
-    assert not access._tokens.known(token)
+async def test_a_token_ends_when_it_expires_even_if_it_is_cached(kube, namespace):
+    token, now = namespace.caller(), time.time()
+    tokens = TokenAuthenticator(kube, ReviewPolicy(wall_clock=lambda: now))
+    await tokens.holder(token)
+    assert tokens.known(token)
+    now += 2 * 86400
+    assert not tokens.known(token)
 
 
 async def test_rbac_decides_for_a_namespace_or_for_named_services(access, namespace, new_namespace):
@@ -162,10 +163,8 @@ async def test_many_bad_tokens_reach_the_api_server_seldom_and_lock_nobody_out(a
     assert await allowed(access, token, namespace) is None
 
 
-async def test_a_caller_that_asks_too_much_uses_up_only_its_own_budget(kube, namespace, monkeypatch):
-    monkeypatch.setattr(reviews, "PER_SECOND", 0.01)
-    monkeypatch.setattr(reviews, "BURST", 5)
-    access, neighbour = access_through(kube), namespace.caller()
+async def test_a_caller_that_asks_too_much_uses_up_only_its_own_budget(kube, namespace):
+    access, neighbour = access_through(kube, per_second=0.01, burst=5), namespace.caller()
 
     async def sweep(token):
         await access.authenticate(token)
@@ -177,16 +176,14 @@ async def test_a_caller_that_asks_too_much_uses_up_only_its_own_budget(kube, nam
     assert more.count(200) == 4 * 5 - 6  # More accounts do not raise the namespace's budget.
 
 
-async def test_while_the_api_server_is_down_only_known_callers_go_on(cluster, namespace, monkeypatch):
-    known, unknown = namespace.caller(), namespace.caller()
+async def test_while_the_api_server_is_down_only_known_callers_go_on(cluster, namespace):
+    known, unknown, now = namespace.caller(), namespace.caller(), 0
     with Cable(cluster) as cable:
         async with Kube(str(cable.kubeconfig(namespace))) as kube:
-            access = access_through(kube, ttl=0.1)
+            access = access_through(kube, clock=lambda: now)
             assert await allowed(access, known, namespace) is None
             cable.flowing.clear()
-            monkeypatch.setattr(refreshing_cache, "_ASK_SECONDS", 0.1)
-            monkeypatch.setattr(refreshing_cache, "_STAND_IN_SECONDS", 0.1)
-            await asyncio.sleep(0.1)
+            kube.prompt_timeout, now = 0.1, OUTAGE_GRACE - 1
             assert await allowed(access, known, namespace) is None
             assert await status_of(allowed(access, known, "elsewhere")) == 503
             assert await status_of(access.authenticate(unknown)) == 503
@@ -202,16 +199,18 @@ async def test_while_the_api_server_is_down_only_known_callers_go_on(cluster, na
                 with suppress(Refused):
                     return await allowed(access, unknown, namespace) is None
 
-            monkeypatch.setattr(refreshing_cache, "OUTAGE_GRACE", 0.1)
+            now += 1
             await eventually_async(shut_out)
-            monkeypatch.undo()
+            kube.prompt_timeout = 5
             cable.flowing.set()
             await eventually_async(let_in)
 
 
 async def test_a_replica_that_is_starting_makes_callers_wait(kube, namespace):
     ready = asyncio.Event()
-    waiting = asyncio.create_task(KubernetesAccess(kube, 10, ready).authenticate(namespace.caller()))
+    waiting = asyncio.create_task(
+        KubernetesAccess(kube, ReviewPolicy(), ready).authenticate(namespace.caller())
+    )
     assert not (await asyncio.wait([waiting], timeout=0.2))[0]
     ready.set()
     assert (await waiting).username.startswith("system:serviceaccount:")

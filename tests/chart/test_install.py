@@ -1,11 +1,12 @@
 """The chart on a real API server, and the operator with no rights but the chart's. There is no kubelet."""
 
 import shutil
+import subprocess
 
 import pytest
 
 from tests.chart.helm import CHART, helm, restricted
-from tests.support.cluster import Cluster
+from tests.support.cluster import RBAC, Cluster
 from tests.support.operators import Operator
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
@@ -95,3 +96,23 @@ def test_the_crd_is_upgraded_and_services_outlive_the_release(home, tmp_path):
     assert "deletionTimestamp" not in home.cluster.request("GET", path)["metadata"]
     assert agent.get("s") == before
     install(home)
+
+
+def test_a_namespaces_admin_can_lend_and_a_caller_cannot_borrow(home):
+    install(home)
+    owner = home.cluster.namespace()
+    admin, caller = owner.account("admin"), owner.account("caller")
+    # No controller aggregates roles here, so the admin gets the parts of `admin` that matter.
+    rule = {"apiGroups": [RBAC.split("/")[0]], "resources": ["roles", "rolebindings"], "verbs": ["create"]}
+    owner.put(RBAC, "Role", "rbac", rules=[rule])
+    owner.put(RBAC, "RoleBinding", "rbac", subjects=[admin], roleRef={"kind": "Role", "name": "rbac"})
+    home.cluster.bind(admin, "mcpfleet-edit", owner.name)
+    home.cluster.bind(caller, "mcpfleet-caller", owner.name)
+    assert not home.cluster.allows(caller, "create", owner.name, subresource="borrow")
+
+    guide = (ROOT / "docs/guides/access.md").read_text().partition("## Lending a service")[2]
+    commands = guide.split("```")[1].removeprefix("sh").replace("research", owner.name)
+    env = home.cluster.env | {"KUBECONFIG": str(owner.kubeconfig(owner.token(admin, audience=None)))}
+    subprocess.run(["sh", "-ec", commands], check=True, env=env)
+    group = {"kind": "Group", "name": "system:serviceaccounts:support"}
+    eventually(lambda: home.cluster.allows(group, "create", owner.name, subresource="borrow", name="weather"))

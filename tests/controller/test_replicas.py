@@ -5,9 +5,7 @@ import time
 
 import pytest
 
-from mcpfleet.controller import replicas
 from mcpfleet.controller.replicas import LeaseReplicas, replica_id, shared_key
-from mcpfleet.kube import leader_election
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.kinds import LEASE
 from mcpfleet.kube.leader_election import LeaderElector
@@ -22,23 +20,14 @@ def home(namespace):
     return Installation(namespace.name, "test")
 
 
-@pytest.fixture
-def short_terms(monkeypatch):
-    times = {"LEASE_SECONDS": 3, "LEAD_SECONDS": 2, "_RENEW_SECONDS": 0.2, "_POLL_SECONDS": 0.1}
-    for name, seconds in times.items():
-        monkeypatch.setattr(leader_election, name, seconds)
+def candidate(kube, home, port, lease_seconds=12):
+    return LeaderElector(kube, home, replica_id(f"http://127.0.0.1:{port}"), lease_seconds)
 
 
-def candidate(kube, home, port):
-    return LeaderElector(kube, home, replica_id(f"http://127.0.0.1:{port}"))
-
-
-async def test_a_leader_that_is_cut_off_stops_before_another_starts(
-    kube, cluster, namespace, home, short_terms
-):
+async def test_a_leader_that_is_cut_off_stops_before_another_starts(kube, cluster, namespace, home):
     with Cable(cluster) as cable:
         async with Kube(str(cable.kubeconfig(namespace))) as distant:
-            first, second, led_until = candidate(distant, home, 1), candidate(kube, home, 2), []
+            first, second, led_until = candidate(distant, home, 1, 3), candidate(kube, home, 2, 3), []
             second.on_elected.append(lambda: led_until.append((first.leading, first.term().when())))
             async with running(first):
                 await eventually_async(lambda: first.leading)
@@ -69,9 +58,8 @@ async def test_one_of_many_leads_and_a_deleted_lease_makes_no_second_leader(kube
 
 
 @pytest.mark.parametrize("resigns", [True, False], ids=["resigned", "restarted on its address"])
-async def test_nobody_waits_for_a_leader_known_to_be_gone(kube, home, monkeypatch, resigns):
-    monkeypatch.setattr(leader_election, "LEASE_SECONDS", 3600)
-    first, second = candidate(kube, home, 1), candidate(kube, home, 2 if resigns else 1)
+async def test_nobody_waits_for_a_leader_known_to_be_gone(kube, home, resigns):
+    first, second = candidate(kube, home, 1, 3600), candidate(kube, home, 2 if resigns else 1, 3600)
     async with running(first):
         await eventually_async(lambda: first.leading)
     if resigns:
@@ -87,14 +75,12 @@ async def test_replicas_that_start_together_share_one_key(kube, home):
     assert key != await shared_key(kube, Installation(home.namespace, "other"))
 
 
-def replica(kube, home, port):
-    return LeaseReplicas(kube, home, replica_id(f"http://127.0.0.1:{port}"), b"", lambda: port == 1)
+def replica(kube, home, port, **times):
+    return LeaseReplicas(kube, home, replica_id(f"http://127.0.0.1:{port}"), b"", lambda: port == 1, **times)
 
 
-async def test_peers_are_those_that_live(kube, home, monkeypatch):
-    monkeypatch.setattr(replicas, "_RENEW_SECONDS", 0.25)
-    monkeypatch.setattr(replicas, "PRESENCE_SECONDS", 1)
-    stays, leaves, dies = (replica(kube, home, port) for port in (1, 2, 3))
+async def test_peers_are_those_that_live(kube, home):
+    stays, leaves, dies = (replica(kube, home, port, presence_seconds=1) for port in (1, 2, 3))
 
     async def sees(*others):
         return set(await stays.peers()) == {it.own for it in others}

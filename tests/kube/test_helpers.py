@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcpfleet.kube import decoding, refreshing_cache
+from mcpfleet.kube import decoding
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.refreshing_cache import RefreshingCache
+from mcpfleet.kube.refreshing_cache import OUTAGE_GRACE, RefreshingCache
 from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
 TRICKY_TEXT = st.text('{}[]"\\a')
@@ -54,20 +54,21 @@ async def test_one_question_is_asked_once_and_the_cache_is_bounded():
     assert ["a" in cache, "b" in cache, "c" in cache] == [False, True, True]
 
 
-async def test_an_old_answer_stands_in_only_for_a_while(monkeypatch):
+async def test_an_old_answer_stands_in_only_for_a_while():
     def failing(code):
         async def ask():
             raise KubeError(code, "no")
 
         return ask
 
-    async def after_expiry(code):
-        cache = RefreshingCache(limit=1)
+    async def after_expiry(code, seconds=1):
+        now = 0
+        cache = RefreshingCache(limit=1, clock=lambda: now)
         cache.put("key", "old", 0)
+        now += seconds
         return (await cache.get("key", failing(code))).value
 
     assert await after_expiry(503) == "old"
     assert await after_expiry(403) == "old"
-    monkeypatch.setattr(refreshing_cache, "OUTAGE_GRACE", 0)
     with pytest.raises(KubeError):
-        await after_expiry(503)
+        await after_expiry(503, OUTAGE_GRACE)

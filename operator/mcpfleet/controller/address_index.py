@@ -11,11 +11,11 @@ from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.kinds import POD, SERVICE, Kind, Object
-from mcpfleet.kube.refreshing_cache import OUTAGE_GRACE, RefreshingCache, promptly
+from mcpfleet.kube.refreshing_cache import OUTAGE_GRACE, RefreshingCache
 from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 from mcpfleet.runtime.work_queue import Key
 
-_OWNED_SECONDS = 5  # Short, since a Pod's address soon passes to another.
+_OWNED_SECONDS = 5  # This is short, since a Pod's address soon passes to another Pod.
 _NOT_OWNED_SECONDS = 1
 _LONGEST_WAIT = 5
 
@@ -28,9 +28,9 @@ class _Owner:
     addresses: Sequence[str] = ()
     open_to: Sequence[str] = ()
     selector: Mapping[str, str] | None = None
-    """Of a headless Service. Its name resolves to its Pods, so opening it opens them."""
+    """A headless Service's selector. Its name resolves to its Pods, so opening it opens them."""
     labels: Mapping[str, str] | None = None
-    """Of a Pod."""
+    """A Pod's labels."""
     asked_by: set[str] = field(default_factory=set)
 
     @classmethod
@@ -101,7 +101,9 @@ class AddressIndex:
         return owners, _OWNED_SECONDS if owners else _NOT_OWNED_SECONDS
 
     async def _find(self, kind: Kind, fields: str) -> list[Object]:
-        lists = (promptly(self._kube.list(kind, scope, fields=fields)) for scope in self._namespaces)
+        lists = (
+            self._kube.promptly(self._kube.list(kind, scope, fields=fields)) for scope in self._namespaces
+        )
         return [item for items in await asyncio.gather(*lists) for item in items]
 
     def _on_service(self, key: Key, body: Object | None) -> None:

@@ -1,4 +1,4 @@
-"""Kubernetes Events for changes of state and for drifted tools. They are a courtesy, and may be dropped."""
+"""Kubernetes Events for changes of state and for drifted tools. Those over the rate limit are dropped."""
 
 import asyncio
 import logging

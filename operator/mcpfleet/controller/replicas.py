@@ -16,15 +16,12 @@ from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.kinds import LEASE, SECRET, Object, key_of
 from mcpfleet.kube.leases import Installation, holder_of
-from mcpfleet.kube.refreshing_cache import promptly
 from mcpfleet.runtime.work_queue import Key
 
 log = logging.getLogger(__name__)
 
-PRESENCE_SECONDS = 20
 ORPHAN_SECONDS = 24 * 3600
 """A dead replica's claim stays as long as a session may idle, to tell its caller that the state is lost."""
-_RENEW_SECONDS = 6
 _SWEEP_SECONDS = 600
 
 
@@ -33,7 +30,7 @@ def replica_id(url: str) -> str:
 
 
 async def shared_key(kube: Kube, installation: Installation) -> bytes:
-    """Made by whichever replica comes first. Waits for the API server."""
+    """The installation's signing key, which the first replica makes. It waits for the API server."""
     name = f"{installation.name}-key"
     made = {"metadata": {"name": name}, "data": {"key": b64encode(secrets.token_bytes(32)).decode()}}
     trouble = ""
@@ -53,8 +50,15 @@ async def shared_key(kube: Kube, installation: Installation) -> bytes:
 
 class LeaseReplicas:
     def __init__(
-        self, kube: Kube, installation: Installation, own: str, key: bytes, leading: Callable[[], bool]
+        self,
+        kube: Kube,
+        installation: Installation,
+        own: str,
+        key: bytes,
+        leading: Callable[[], bool],
+        presence_seconds: int = 20,
     ) -> None:
+        self._presence_seconds, self._renew_seconds = presence_seconds, 0.3 * presence_seconds
         self.own = own
         self.key = key
         self.informer = Informer(
@@ -75,11 +79,14 @@ class LeaseReplicas:
         lease = self._installation.lease("claim", name, self.own, ORPHAN_SECONDS)
         try:
             while True:
-                if held := await promptly(self._kube.find(LEASE, *key_of(lease))):
+                if held := await self._kube.promptly(self._kube.find(LEASE, *key_of(lease))):
                     return holder_of(held), False
-                with suppress(_Taken):
-                    await self._create(lease)
+                try:
+                    await self._kube.promptly(self._kube.create(LEASE, self._installation.namespace, lease))
                     return self.own, True
+                except KubeError as error:
+                    if error.code != 409:  # With a conflict, another replica was quicker.
+                        raise
         except KubeError as error:
             log.warning("Cannot claim a session: %s", error)
             raise Refused(503, "A new session needs the Kubernetes API server. Retry shortly.", 2) from error
@@ -87,17 +94,17 @@ class LeaseReplicas:
     async def holder(self, name: str) -> str | None:
         key = key_of(self._installation.lease("claim", name, self.own, 0))
         try:
-            lease = await promptly(self._kube.find(LEASE, *key))
+            lease = await self._kube.promptly(self._kube.find(LEASE, *key))
         except KubeError as error:
             raise Refused(503, "This call needs the Kubernetes API server. Retry shortly.", 2) from error
         return holder_of(lease) if lease else None
 
     async def release(self, name: str, holder: str) -> None:
         key = key_of(self._installation.lease("claim", name, holder, 0))
-        with suppress(KubeError):  # The leader's sweep takes what is left.
-            lease = await promptly(self._kube.find(LEASE, *key))
+        with suppress(KubeError):  # The leader later deletes claims that are left behind.
+            lease = await self._kube.promptly(self._kube.find(LEASE, *key))
             if lease and holder_of(lease) == holder:
-                await promptly(self._delete(lease))
+                await self._kube.promptly(self._delete(lease))
 
     async def run(self) -> NoReturn:
         swept_at = time.monotonic()
@@ -105,22 +112,22 @@ class LeaseReplicas:
             try:
                 await self._renew()
                 if self._leading():
-                    await self._bury_replicas()
+                    await self._delete_lapsed()
                     if time.monotonic() > swept_at + _SWEEP_SECONDS:
                         await self.sweep_claims()
                         swept_at = time.monotonic()
             except KubeError as error:
                 log.warning("Cannot keep up the replicas' Leases: %s", error)
-            await asyncio.sleep(_RENEW_SECONDS)
+            await asyncio.sleep(self._renew_seconds)
 
     async def present(self) -> None:
-        """Returns once the others can find us, and we them."""
+        """Returns once our own Lease is listed, so that we and the other replicas know of each other."""
         while all(holder != self.own for holder, _ in self._seen.values()):
             await asyncio.sleep(0.05)
 
     async def leave(self) -> None:
         with suppress(KubeError):
-            await promptly(self._kube.delete(LEASE, *key_of(self._presence())))
+            await self._kube.promptly(self._kube.delete(LEASE, *key_of(self._presence())))
 
     async def sweep_claims(self, orphan_seconds: float = ORPHAN_SECONDS) -> None:
         live, now = {self.own, *await self.peers()}, time.monotonic()
@@ -133,34 +140,30 @@ class LeaseReplicas:
                 await self._delete(claim)
 
     def _presence(self) -> Object:
-        return self._installation.lease("replica", self.own.partition("@")[0], self.own, PRESENCE_SECONDS)
+        return self._installation.lease(
+            "replica", self.own.partition("@")[0], self.own, self._presence_seconds
+        )
 
     def _lapsed(self, seen_at: float) -> bool:
         """Measured against our own renewals, so that an outage does not make everyone look dead."""
-        return seen_at < self._renewed_at - PRESENCE_SECONDS
+        return seen_at < self._renewed_at - self._presence_seconds
 
     async def _renew(self) -> None:
         lease = self._presence()
         try:
-            await promptly(self._kube.patch(LEASE, *key_of(lease), lease))
+            await self._kube.promptly(self._kube.patch(LEASE, *key_of(lease), lease))
         except KubeError as error:
             if error.code != 404:
                 raise
-            await promptly(self._kube.create(LEASE, self._installation.namespace, lease))
+            await self._kube.promptly(self._kube.create(LEASE, self._installation.namespace, lease))
         now = time.monotonic()
-        if now - self._renewed_at > 2 * _RENEW_SECONDS:  # The others may have been cut off as well.
+        if now - self._renewed_at > 2 * self._renew_seconds:  # The others may have been cut off as well.
             self._seen = {name: (holder, now) for name, (holder, _) in self._seen.items()}
         self._renewed_at = now
 
-    async def _bury_replicas(self) -> None:
+    async def _delete_lapsed(self) -> None:
         for name in [name for name, (_, seen_at) in self._seen.items() if self._lapsed(seen_at)]:
             await self._kube.delete(LEASE, self._installation.namespace, name)
-
-    async def _create(self, lease: Object) -> None:
-        try:
-            await promptly(self._kube.create(LEASE, self._installation.namespace, lease))
-        except KubeError as error:
-            raise _Taken if error.code == 409 else error from None
 
     async def _delete(self, lease: Object) -> None:
         await self._kube.delete(LEASE, *key_of(lease), preconditions={"uid": lease["metadata"]["uid"]})
@@ -170,7 +173,3 @@ class LeaseReplicas:
             self._seen.pop(key[1], None)
         else:
             self._seen[key[1]] = holder_of(lease), time.monotonic()
-
-
-class _Taken(Exception):
-    """Another replica was quicker."""

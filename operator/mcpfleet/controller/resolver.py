@@ -1,4 +1,4 @@
-"""From a resource to what the fleet should connect to."""
+"""Resolves an McpService's references into the target that the fleet should connect to."""
 
 import asyncio
 from collections import Counter
@@ -107,15 +107,17 @@ class Resolver:
                 target = self._run(desired, inputs, inputs.digest(mounted))
             else:
                 auth_secret = objects[SECRET, spec.auth.secret_name(key[1])] if spec.auth else None
-                target = self._reach(desired, inputs, auth_secret)
+                target = self._url_target(desired, inputs, auth_secret)
         except UnusableSpec:
             self._keyring.forget(key)
             if runs:
-                self._hold(desired)
+                self._keep_pod(desired)
             raise
         return replace(desired, target=target, secrets=tuple(sorted(inputs.secrets - {""})))
 
-    def _reach(self, desired: Desired, inputs: Inputs, auth_secret: Object | None) -> HttpTarget | Blocked:
+    def _url_target(
+        self, desired: Desired, inputs: Inputs, auth_secret: Object | None
+    ) -> HttpTarget | Blocked:
         spec = desired.spec
         target = HttpTarget(
             inputs.url(),
@@ -138,7 +140,7 @@ class Resolver:
             return Blocked("Suspended", "The server is stopped.", accepted=True)
         return StdioTarget(local_process(spec, inputs))
 
-    def _hold(self, desired: Desired) -> None:
+    def _keep_pod(self, desired: Desired) -> None:
         """A Pod whose Secret has gone is left as it is, but can still be suspended."""
         if isinstance(self._runner, Workloads):
             self._runner.apply(_workload(desired, {}, None))

@@ -16,7 +16,7 @@ MAX_SPEC_DEPTH = 64
 
 
 class UnusableSpec(Exception):
-    """There is nothing to connect to."""
+    """The spec gives nothing to connect to."""
 
     def __init__(self, reason: str, message: str, stalled: bool = False) -> None:
         super().__init__(message)
@@ -25,7 +25,7 @@ class UnusableSpec(Exception):
 
 @dataclass(frozen=True)
 class Revision:
-    """All that can differ between two versions of a resource, but for its status."""
+    """The metadata that tells whether a resource has changed in more than its status."""
 
     uid: str
     generation: int

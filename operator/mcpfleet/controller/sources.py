@@ -1,4 +1,4 @@
-"""The Secrets and ConfigMaps that services refer to. All are watched by name; only those are read."""
+"""Reads the Secrets and ConfigMaps that services refer to. Of all others, only metadata is watched."""
 
 import asyncio
 import time
@@ -39,7 +39,7 @@ class Sources:
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
 
     def use(self, key: Key, references: set[Reference]) -> None:
-        """From now on the service is told of changes to exactly these."""
+        """Sets the references whose changes cause the service to be reconciled."""
         for reference in self._used.pop(key, set()) - references:
             source = self._sources[key[0], reference]
             source.users.discard(key)
@@ -51,7 +51,7 @@ class Sources:
             self._used[key] = references
 
     async def get(self, namespace: str, reference: Reference) -> Object | None:
-        """A reference that is in use. None when there is no such object."""
+        """The object behind a reference that is in use, or None when it does not exist."""
         source = self._sources[namespace, reference]
         if source.reading is None:
             source.reading = asyncio.create_task(self._read(namespace, *reference))

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 import aiohttp
 import msgspec
@@ -17,6 +17,9 @@ from mcpfleet.kube.decoding import decode
 from mcpfleet.kube.errors import ConfigError, KubeError
 from mcpfleet.kube.kinds import Kind, Object, key_of
 from mcpfleet.kube.login import ClusterLogin, load_login
+from mcpfleet.runtime.deadline import within
+
+T = TypeVar("T")
 
 FIELD_MANAGER = "mcpfleet"
 _JSON = "application/json"
@@ -41,6 +44,8 @@ class Kube:
         self, kubeconfig: str | None = None, context: str | None = None, timeout: float = 30
     ) -> None:
         self.login = load_login(kubeconfig, context)
+        self.prompt_timeout: float = 5
+        """The seconds that `promptly` waits."""
         self._kubeconfig = kubeconfig
         self._timeout = timeout
         self._renewing = asyncio.Lock()
@@ -200,6 +205,11 @@ class Kube:
         async with self._open("GET", path, query or {}, {}, None, self._timeout) as response:
             return (await response.read()).decode(errors="replace")
 
+    async def promptly(self, request: Awaitable[T]) -> T:
+        """Bounds a request that a caller is waiting for, so that a hung API server counts as down."""
+        with self._reaching():
+            return await within(request, self.prompt_timeout)
+
     async def renewed(self, rejected: ClusterLogin | None = None) -> ClusterLogin:
         """The login, read again if it is stale or has just been `rejected`."""
         if self.login is rejected or self.login.stale_at < time.time():
@@ -210,7 +220,7 @@ class Kube:
         return self.login
 
     def _read_again(self) -> ClusterLogin:
-        # A kubeconfig that is half written, or now names another cluster, leaves us as we were.
+        # A kubeconfig that is half written, or now names another cluster, is ignored.
         with suppress(ConfigError):
             login = load_login(self._kubeconfig, self.login.context)
             if login.server == self.login.server:
@@ -302,7 +312,7 @@ def _writing(dry_run: bool = False) -> dict[str, str]:
 
 
 def in_words(error: Exception) -> str:
-    """aiohttp's own text for a failed connection repeats the address, amid its internals."""
+    """Describes a failed connection without the internals that aiohttp's own text has."""
     match error:
         case aiohttp.ClientConnectorCertificateError():
             return (

@@ -17,16 +17,14 @@ from mcpfleet.runtime.deadline import within
 
 log = logging.getLogger(__name__)
 
-LEASE_SECONDS = 12
-LEAD_SECONDS = 8
-"""How long after a renewal began we go on writing. The rest of the Lease lets those writes end."""
-_RENEW_SECONDS = 2
-_POLL_SECONDS = 1
 _HOST = f"{GROUP}/host"
 
 
 class LeaderElector:
-    def __init__(self, kube: Kube, installation: Installation, own: str) -> None:
+    """The leader starts writes for two thirds of the Lease. The last third lets those writes end."""
+
+    def __init__(self, kube: Kube, installation: Installation, own: str, lease_seconds: int = 12) -> None:
+        self._lease_seconds = lease_seconds
         self.on_elected: list[Callable[[], None]] = []
         self.lease_name = f"{installation.namespace}/{installation.name}"
         self._kube = kube
@@ -39,19 +37,19 @@ class LeaderElector:
 
     @property
     def leading(self) -> bool:
-        """By the clock, so that it turns false even while a request hangs or the process is frozen."""
-        return time.monotonic() < self._renewed_at + LEAD_SECONDS
+        """This goes by the clock, so it turns false even while a request hangs or the process is frozen."""
+        return time.monotonic() < self._renewed_at + self._lease_seconds * 2 / 3
 
     def term(self) -> asyncio.Timeout:
-        """Around a write: gives up on it before anyone else can lead."""
-        return asyncio.timeout(self._renewed_at + LEASE_SECONDS - 1 - time.monotonic())
+        """A timeout for a write, which expires before another replica can lead."""
+        return asyncio.timeout(self._renewed_at + self._lease_seconds * 11 / 12 - time.monotonic())
 
     async def run(self) -> NoReturn:
-        led, trouble = False, ""
+        led, trouble, poll = False, "", min(1, self._lease_seconds / 12)
         while True:
             started = time.monotonic()
             try:
-                await within(self._contend(), LEAD_SECONDS / 2)
+                await within(self._contend(), self._lease_seconds / 3)
                 trouble = ""
             except (KubeError, TimeoutError) as error:
                 if not trouble and getattr(error, "code", 0) != 409:
@@ -60,7 +58,7 @@ class LeaderElector:
             if led and not self.leading:
                 log.warning("No longer leading.")
             led = self.leading
-            await asyncio.sleep(started + (_RENEW_SECONDS if led else _POLL_SECONDS) - time.monotonic())
+            await asyncio.sleep(started + (2 * poll if led else poll) - time.monotonic())
 
     async def resign(self) -> None:
         """Lets another replica lead at once. Call it after `run` and all writes have stopped."""
@@ -89,17 +87,17 @@ class LeaderElector:
                 callback()
 
     def _vacant(self) -> bool:
-        """Judged on the last Lease seen: deleting it does not end its holder's term."""
+        """Goes by the last Lease that we saw, since deleting a Lease does not end its holder's term."""
         if self._lease is None or not holder_of(self._lease):
             return True
         # We have bound the holder's port on the holder's machine, so it is gone.
         host = self._lease["metadata"].get("annotations", {}).get(_HOST)
         same_address = holder_of(self._lease).partition("@")[2] == self._own.partition("@")[2]
         succeeded = same_address and host == self._host
-        return succeeded or time.monotonic() > self._seen_at + LEASE_SECONDS
+        return succeeded or time.monotonic() > self._seen_at + self._lease_seconds
 
     async def _take(self, found: Object | None) -> Object:
-        lease = self._installation.lease("leader", "", self._own, LEASE_SECONDS)
+        lease = self._installation.lease("leader", "", self._own, self._lease_seconds)
         lease["metadata"]["annotations"] = {_HOST: self._host}
         before = (found or {}).get("spec", {})
         kept = holder_of(found) == self._own

@@ -15,6 +15,7 @@ from mcpfleet.apps.operator.memory import return_freed_memory
 from mcpfleet.apps.operator.probes import Probes, measure_loop_lag
 from mcpfleet.apps.operator.settings import Address, CannotStart, Settings
 from mcpfleet.auth.callers.kubernetes import KubernetesAccess
+from mcpfleet.auth.callers.reviews import ReviewPolicy
 from mcpfleet.controller.address_index import AddressIndex
 from mcpfleet.controller.controller import Controller
 from mcpfleet.controller.local import LocalServers
@@ -86,7 +87,7 @@ class Operator:
         key = await shared_key(kube, installation)
         election = LeaderElector(kube, installation, own)
         replicas = LeaseReplicas(kube, installation, own, key, lambda: election.leading)
-        access = KubernetesAccess(kube, settings.access_ttl, self._ready)
+        access = KubernetesAccess(kube, ReviewPolicy(settings.access_ttl), self._ready)
         fleet = Fleet(self._policy, settings.public_url, settings.store_namespace)
         make_runner = LocalServers if settings.local else partial(self._workloads, key, election)
         controller = Controller(

@@ -18,7 +18,7 @@ _LAG_TICK = 0.25
 
 
 class Probes:
-    """Answers from the first moment, before there is anything to ask."""
+    """Serves from the start of the process. The operator sets the callbacks as its parts come up."""
 
     def __init__(self) -> None:
         self.unhealthy: Callable[[], str | None] = lambda: None

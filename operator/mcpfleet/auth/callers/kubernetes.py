@@ -1,9 +1,9 @@
 """The gateway's `Access`, by TokenReview and SubjectAccessReview."""
 
 import asyncio
-import time
 
 from mcpfleet.auth.callers.grants import AccessRequest, Grants
+from mcpfleet.auth.callers.reviews import ReviewPolicy
 from mcpfleet.auth.callers.tokens import TokenAuthenticator
 from mcpfleet.gateway.ports import Caller, Refused, Right
 from mcpfleet.kube.client import Kube
@@ -20,10 +20,11 @@ def _unavailable() -> Refused:
 class KubernetesAccess:
     """Lets nobody in before `ready`: a replica that does not know its services yet would give wrong lists."""
 
-    def __init__(self, kube: Kube, ttl: float, ready: asyncio.Event) -> None:
-        self._tokens = TokenAuthenticator(kube, ttl)
-        self._grants = Grants(kube, ttl)
+    def __init__(self, kube: Kube, policy: ReviewPolicy, ready: asyncio.Event) -> None:
+        self._tokens = TokenAuthenticator(kube, policy)
+        self._grants = Grants(kube, policy)
         self._ready = ready
+        self._clock = policy.clock
 
     async def authenticate(self, token: str) -> Caller:
         if caller := self._tokens.known(token):
@@ -41,17 +42,16 @@ class KubernetesAccess:
         self, caller: Caller, right: Right, namespace: str, names: frozenset[str]
     ) -> frozenset[str] | None:
         try:
-            return await self._grants.among(
-                AccessRequest(caller.username, caller.groups, right, namespace), names
-            )
+            request = AccessRequest(caller.username, caller.groups, right, namespace)
+            return await self._grants.among(request, names)
         except KubeError:
             raise _unavailable() from None
 
     async def lends(self, owner: tuple[str, str], borrower: str) -> tuple[bool | None, float]:
         """The controller's `Lends`. An unconfirmed loan ends, or a flood of reviews could prolong it."""
-        access_request = AccessRequest("", (f"system:serviceaccounts:{borrower}",), "borrow", owner[0])
+        request = AccessRequest("", (f"system:serviceaccounts:{borrower}",), "borrow", owner[0])
         try:
-            answer = await self._grants.decide(access_request, owner[1])
+            answer = await self._grants.decide(request, owner[1])
         except (KubeError, Refused):
             return None, 2
-        return answer.value, max(0.1, answer.expires_at - time.monotonic())
+        return answer.value, max(0.1, answer.expires_at - self._clock())

@@ -1,4 +1,4 @@
-"""A first look at a token's signature, which keeps forgeries away from the API server. It admits nobody."""
+"""Checks a token's signature locally, so that a forgery costs no TokenReview. Passing grants nothing."""
 
 import logging
 
@@ -6,7 +6,7 @@ import jwt
 
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.kube.refreshing_cache import RefreshingCache, promptly
+from mcpfleet.kube.refreshing_cache import RefreshingCache
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Signatures:
 
     async def _fetch(self) -> tuple[None, float]:
         try:
-            published = await promptly(self._kube.request("GET", "/openid/v1/jwks", accept="*/*"))
+            published = await self._kube.promptly(self._kube.request("GET", "/openid/v1/jwks", accept="*/*"))
             self._keys = {key.key_id: key for key in jwt.PyJWKSet.from_dict(published).keys}
         except (KubeError, jwt.PyJWTError) as error:
             if isinstance(error, KubeError) and error.code == 0:

@@ -1,12 +1,11 @@
 """Who holds a ServiceAccount token."""
 
-import time
 from functools import partial
 
 import jwt
 
 from mcpfleet.api.names import AUDIENCE
-from mcpfleet.auth.callers.reviews import Reviews
+from mcpfleet.auth.callers.reviews import ReviewPolicy, Reviews
 from mcpfleet.auth.callers.signatures import Signatures
 from mcpfleet.gateway.ports import Caller, Refused
 from mcpfleet.kube import kinds
@@ -37,17 +36,19 @@ def _unknown() -> Refused:
 
 
 class TokenAuthenticator:
-    def __init__(self, kube: Kube, ttl: float) -> None:
-        self._ttl = ttl
-        self._reviews = Reviews(kube, kinds.TOKEN_REVIEW)
+    def __init__(self, kube: Kube, policy: ReviewPolicy) -> None:
+        self._ttl, self._wall_clock = policy.ttl, policy.wall_clock
+        self._reviews = Reviews(kube, kinds.TOKEN_REVIEW, policy)
         self._signatures = Signatures(kube)
-        self._strangers = KeyedRateLimiter(per_second=5, burst=20)
-        self._holders: RefreshingCache[tuple[Caller | None, float]] = RefreshingCache(MAX_TOKENS)
+        self._unverified = KeyedRateLimiter(per_second=5, burst=20)
+        self._holders: RefreshingCache[tuple[Caller | None, float]] = RefreshingCache(
+            MAX_TOKENS, policy.clock
+        )
 
     def known(self, token: str) -> Caller | None:
-        """The holder, if that needs no question."""
+        """The token's holder, if the answer is cached and fresh."""
         answer = self._holders.fresh(token)
-        return answer.value[0] if answer and time.time() < answer.value[1] else None
+        return answer.value[0] if answer and self._wall_clock() < answer.value[1] else None
 
     async def holder(self, token: str) -> Caller:
         try:
@@ -59,19 +60,19 @@ class TokenAuthenticator:
             raise _unknown() from None
         if genuine is False:
             raise _unknown()
-        # Anyone can claim to be anyone, so only a signature earns the use of an account's budget.
-        lane = claims["sub"] if genuine else ""
-        if not genuine and token not in self._holders and not self._strangers.admit():
+        # Claims can be forged, so only a token with a valid signature is charged to its account.
+        subject = claims["sub"] if genuine else ""
+        if not genuine and token not in self._holders and not self._unverified.admit():
             raise Refused(429, "Too many tokens signed by an unknown key. Retry shortly.", 1)
-        answer = await self._holders.get(token, partial(self._review, token, lane, int(claims["exp"])))
+        answer = await self._holders.get(token, partial(self._review, token, subject, int(claims["exp"])))
         if answer.value[0] is None:
             raise _unknown()
         return answer.value[0]
 
     async def _review(
-        self, token: str, lane: str, expiry: float
+        self, token: str, subject: str, expiry: float
     ) -> tuple[tuple[Caller | None, float], float]:
-        status = await self._reviews.ask(lane, {"token": token, "audiences": [AUDIENCE]})
+        status = await self._reviews.ask(subject, {"token": token, "audiences": [AUDIENCE]})
         if not status.get("authenticated") or AUDIENCE not in status.get("audiences", ()):
             return (None, expiry), self._ttl
         user = status["user"]
