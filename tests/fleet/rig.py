@@ -112,7 +112,7 @@ async def failure_of(work):
 
 class Caller:
     def __init__(self, owner=None):
-        self.owner = owner or object()
+        self.account, self.owner = "account", owner or object()
         self.notifications = []
 
     def on_notification(self, method, params):

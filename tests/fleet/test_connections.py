@@ -43,7 +43,9 @@ async def test_a_forgotten_session_is_renewed_and_the_caller_sees_nothing(rig, s
     assert rig.states["svc"] == STEADY
 
 
-@pytest.mark.parametrize("refusal", [http(404), refuse(-32000, "Unknown session")])
+@pytest.mark.parametrize(
+    "refusal", [http(404), refuse(-32000, "Unknown session"), refuse(-32603, "Nicht gefunden")]
+)
 async def test_a_probe_renews_a_forgotten_session(rig, server, refusal):
     server.unknown_session = refusal
     service = await rig.healthy(server.spec | QUICK)
@@ -58,12 +60,12 @@ async def test_a_probe_renews_a_forgotten_session(rig, server, refusal):
 async def test_a_call_that_may_have_run_is_not_sent_again(rig, odd, era, answer):
     server = await odd(era)
     service = await rig.healthy(server.spec | NO_PROBES)
-    connection = service.supervisor.connection
+    connection = await service.backend.connect()
     server.on["tools/call"] = answer
     await failure_of(call(service))
     await checks_pass(service, 1)
     assert len(server.saw("tools/call")) == 1
-    assert service.supervisor.connection is connection
+    assert await service.backend.connect() is connection
 
 
 async def test_a_tools_own_401_about_a_session_is_not_taken_for_ours(rig, server):
@@ -284,11 +286,13 @@ async def test_a_429_at_the_handshake_waits_and_counts_no_attempt(rig, server, h
     )
 
 
-@pytest.mark.parametrize("refusal", [http(421), http(403, "Invalid Host header")])
-async def test_allowed_hosts_are_named_and_a_host_header_mends_it(rig, server, refusal):
+@pytest.mark.parametrize(
+    ("refusal", "reason"), [(http(421), "HostNotAllowed"), (http(403, "Invalid Host header"), "Forbidden")]
+)
+async def test_allowed_hosts_are_named_and_a_host_header_mends_it(rig, server, refusal, reason):
     server.on["*"] = lambda seen: None if seen.request.host == "localhost" else refusal(seen)
     status = await rig.failure(server.spec)
-    assert status.reason == "HostNotAllowed" and "allowed hosts" in status.state_metadata.error_message
+    assert status.reason == reason and "allowed hosts" in status.state_metadata.error_message
     await rig.healthy(server.spec | {"headers": {"Host": "localhost"}})
 
 

@@ -9,9 +9,13 @@ import signal
 import psutil
 import pytest
 
+from mcpfleet.api.spec import Timeouts
+from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
-from mcpfleet.upstream import connection
-from tests.fleet.rig import NO_PROBES, STEADY, call, failure_of, odd_stdio, reaches, said, until
+from mcpfleet.runtime.budget import Budget
+from mcpfleet.upstream.connection import Connection
+from tests.fleet.rig import NO_PROBES, STEADY, call, desired, failure_of, odd_stdio, reaches, said, until
+from tests.upstream.connections import Watcher
 
 KEY = "sk-live-0123456789"
 
@@ -90,11 +94,13 @@ async def test_a_slow_start_is_bounded_by_startup_and_not_by_connect(rig, tmp_pa
 
 
 @pytest.mark.parametrize("quirk", ["ignores-discover", "exits-on-discover"])
-async def test_an_old_server_that_trips_on_discover_connects_at_the_first_attempt(rig, monkeypatch, quirk):
-    monkeypatch.setattr(connection, "_DISCOVER_PATIENCE", 0.2)
-    service = await rig.healthy(odd_stdio(quirk))
-    assert service.status().protocol_version == "2024-11-05"
-    assert rig.states["svc"] == STEADY
+async def test_an_old_server_that_trips_on_discover_connects_at_the_first_attempt(quirk):
+    connection = Connection(desired(odd_stdio(quirk)).target, Watcher(), discover_timeout=0.2)
+    try:
+        await connection.open(AddressPolicy(), Budget(), Timeouts())
+        assert connection.server_info.version == "2024-11-05"
+    finally:
+        await connection.close()
 
 
 async def test_a_single_threaded_server_stays_healthy_through_a_long_call(rig, tmp_path):

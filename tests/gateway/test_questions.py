@@ -134,14 +134,14 @@ async def test_the_time_to_answer_is_not_the_calls(serve, connect, era, server_e
     assert facts(reply) == {"result": {"action": "cancel"}}
 
 
-async def test_a_caller_that_left_a_question_open_can_be_asked_in_its_next_call(serve, connect):
+async def test_a_question_that_is_left_open_blocks_nobody(serve, connect):
     serve(era="legacy", stdio=True)
     caller, other = await connect(**EVERYTHING), await connect(**EVERYTHING)
     await caller.result("tools/call", ELICIT)
 
-    assert "cannot tell which" in str(await other.result("tools/call", ELICIT))
-    _, reply = await converse(caller, ELICIT, {"action": "cancel"})
-    assert facts(reply) == {"result": {"action": "cancel"}}
+    for asked in (other, caller):
+        _, reply = await converse(asked, ELICIT, {"action": "cancel"})
+        assert facts(reply) == {"result": {"action": "cancel"}}
 
 
 async def test_a_caller_that_gave_up_on_a_call_can_be_asked_in_its_next(serve, connect):

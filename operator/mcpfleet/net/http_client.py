@@ -16,7 +16,7 @@ from yarl import URL
 from mcpfleet.net.addresses import AddressPolicy, is_cluster_name
 from mcpfleet.net.http_pool import Pool, Response
 from mcpfleet.net.tls import TlsMaterial, tls_context
-from mcpfleet.protocol.errors import NotTaken, excerpt
+from mcpfleet.protocol.errors import NotTaken, excerpt, too_large
 from mcpfleet.runtime.budget import LARGE, Budget
 from mcpfleet.runtime.failure import Failure
 
@@ -142,12 +142,6 @@ def let_go(response: Response) -> None:
     """Its end is usually just behind, and then the socket can be used again."""
     if not response.content.is_eof():
         response.content.on_eof(asyncio.get_running_loop().call_later(1, response.close).cancel)
-
-
-def too_large(limit: int) -> Failure:
-    return Failure(
-        "ResultTooLarge", f"The reply is over the limit of {limit / (1 << 20):g} MiB. Ask for less."
-    )
 
 
 def network_failure(error: BaseException, url: URL) -> Failure:

@@ -16,11 +16,11 @@ UNSUPPORTED_VERSION = -32022
 
 
 class NotTaken(Failure):
-    """The server provably did not take the request, so it is safe to send again."""
+    """The request provably did not run, so it is safe to send again."""
 
 
 class SessionLost(NotTaken):
-    """The server no longer knows this connection. A new handshake will mend it."""
+    """The server no longer knows this connection. It takes a new handshake."""
 
     def __init__(self, message: str = "The server no longer knows our MCP session.") -> None:
         super().__init__("SessionLost", message)
@@ -31,6 +31,14 @@ class WrongEndpoint(NotTaken):
 
     def __init__(self, reason: str, message: str, status: int = 200) -> None:
         super().__init__(reason, message)
+        self.status = status
+
+
+class HttpServerError(Failure):
+    """A status of 500 or more, with no JSON-RPC error."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__("ServerError", message)
         self.status = status
 
 
@@ -45,7 +53,7 @@ class Throttled(Failure):
 
 
 class RpcError(Exception):
-    """A JSON-RPC error. From a server it proves life."""
+    """A JSON-RPC error."""
 
     def __init__(self, code: int, message: str, data: Any = None, status: int = 200) -> None:
         super().__init__(message)
@@ -69,8 +77,14 @@ class RpcError(Exception):
         )
 
 
+def too_large(limit: int) -> Failure:
+    return Failure(
+        "ResultTooLarge", f"The reply is over the limit of {limit / (1 << 20):g} MiB. Ask for less."
+    )
+
+
 def excerpt(text: bytes | str, length: int = 300) -> str:
-    """The start of a server's text, in whole words: half of a secret could not be redacted."""
+    """The start of a server's text, in whole words: half of a credential could not be masked."""
     if isinstance(text, bytes):
         text = text[: length * 4 + 4].decode(errors="replace")
     return text.strip() if len(text) <= length else text[:length].rpartition(" ")[0].strip() + " ..."

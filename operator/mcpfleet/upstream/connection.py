@@ -18,13 +18,12 @@ from mcpfleet.upstream.handshake import ServerInfo, handshake
 from mcpfleet.upstream.notifications import NotificationStream
 from mcpfleet.upstream.probing import Prober
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget, Target
-from mcpfleet.upstream.transports.base import CallListener, Transport
+from mcpfleet.upstream.transports.base import Transport
 from mcpfleet.upstream.transports.http_endpoint import HttpEndpoint
 from mcpfleet.upstream.transports.http_sse import HttpSse
+from mcpfleet.upstream.transports.listeners import CallListener
 from mcpfleet.upstream.transports.stdio import Stdio
 from mcpfleet.upstream.transports.streamable_http import StreamableHttp
-
-_DISCOVER_PATIENCE = 3.0
 
 
 class Watcher(Protocol):
@@ -35,7 +34,7 @@ class Watcher(Protocol):
     def on_noise(self, line: bytes) -> None: ...
 
     def on_drop(self, connection: "Connection") -> None:
-        """Its notice stream ended, or the transport broke."""
+        """Its notification stream ended, or the transport broke."""
 
 
 class Connection:
@@ -44,13 +43,14 @@ class Connection:
     notifications: NotificationStream
     prober: Prober
 
-    def __init__(self, target: Target, watcher: Watcher) -> None:
+    def __init__(self, target: Target, watcher: Watcher, discover_timeout: float = 3.0) -> None:
         self.target = target
         self._watcher = watcher
+        self._discover_timeout = discover_timeout
         self.last_used = time.monotonic()
         self._deadlines: dict[CallListener, float] = {}
         self._unanswered_since_reply: float | None = None
-        self._quiet: asyncio.Event | None = None
+        self._drained: asyncio.Event | None = None
         self._log_level = len(LOG_LEVELS)
 
     @property
@@ -85,23 +85,23 @@ class Connection:
         )
 
     async def _negotiate(self, policy: AddressPolicy, budget: Budget, seconds: float) -> ServerInfo:
-        target, patience = self.target, min(_DISCOVER_PATIENCE, seconds / 2)
+        target, discover_timeout = self.target, min(self._discover_timeout, seconds / 2)
         if isinstance(target, StdioTarget):
             self.transport = Stdio(await target.launcher.launch(), self, budget)
             try:
-                return await handshake(self.transport, patience)
+                return await handshake(self.transport, discover_timeout)
             except Failure as failure:
                 if failure.reason != "ProcessExited":
                     raise
             # Some old servers exit on any first message but initialize.
             await self.transport.close()
             self.transport = Stdio(await target.launcher.launch(), self, budget)
-            return await handshake(self.transport, patience, legacy_only=True)
+            return await handshake(self.transport, discover_timeout, legacy_only=True)
         endpoint, refusal = HttpEndpoint(target, policy), None
         if target.transport is not TransportType.SSE:
             self.transport = StreamableHttp(endpoint, self, budget)
             try:
-                return await handshake(self.transport, seconds if target.bridged else patience)
+                return await handshake(self.transport, seconds if target.bridged else discover_timeout)
             except WrongEndpoint as wrong:
                 if target.bridged:
                     raise
@@ -113,12 +113,12 @@ class Connection:
             await self.transport.open()
         except (WrongEndpoint, RpcError) as error:
             raise refusal or _not_spoken(TransportType.SSE, error) from None
-        return await handshake(self.transport, patience, legacy_only=True)
+        return await handshake(self.transport, discover_timeout, legacy_only=True)
 
     async def call(
         self, method: str, params: Params, headers: Mapping[str, str], listener: CallListener, deadline: float
     ) -> Fields:
-        """Sends a caller's request, whose `_meta` is in the modern era's form. It enforces `deadline`."""
+        """Sends a caller's request, with `_meta` in the modern form. The caller enforces `deadline`."""
         self._deadlines[listener] = deadline
         try:
             if not self.transport.modern:
@@ -135,8 +135,8 @@ class Connection:
         finally:
             del self._deadlines[listener]
             self.last_used = time.monotonic()
-            if self._quiet and not self._deadlines:
-                self._quiet.set()
+            if self._drained and not self._deadlines:
+                self._drained.set()
 
     async def _for_legacy(self, params: Params) -> Params:
         meta = params.get("_meta") or {}
@@ -165,8 +165,8 @@ class Connection:
     async def close(self, drain: bool = False) -> None:
         try:
             if drain and self._deadlines:
-                self._quiet = asyncio.Event()
-                await self._quiet.wait()
+                self._drained = asyncio.Event()
+                await self._drained.wait()
         finally:
             if hasattr(self, "transport"):
                 await self.transport.close()

@@ -22,14 +22,15 @@ from mcp_types.version import (
 )
 
 from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError, WrongEndpoint, excerpt
+from mcpfleet.protocol.errors import METHOD_NOT_FOUND, HttpServerError, RpcError, WrongEndpoint, excerpt
 from mcpfleet.protocol.messages import Fields, value
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.transports.base import Transport
 
-# Declared to legacy servers for every caller. A question that its caller cannot take is refused then.
+# Declared to legacy servers for every caller. An input request is refused if its caller lacks it.
 _CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
-_NOT_AN_ERA = ("EmptyReply", "NotAnMcpServer", "InvalidReply", "HttpError", "ConnectionLost")
+# The ways in which legacy servers fail on server/discover.
+_LEGACY_REFUSALS = ("EmptyReply", "NotAnMcpServer", "InvalidReply", "HttpError", "ConnectionLost")
 _CLIENT = Implementation.model_validate(messages.IMPLEMENTATION)
 
 
@@ -79,13 +80,13 @@ def _has(capability: Any, flag: str) -> bool:
 class _Negotiator(ClientTransport):
     """The transport as an mcp Dispatcher. It fills harmless gaps that the Client would refuse."""
 
-    def __init__(self, transport: Transport, patience: float) -> None:
+    def __init__(self, transport: Transport, discover_timeout: float) -> None:
         self._transport = transport
-        self._patience = patience
+        self._discover_timeout = discover_timeout
         self.server_info: ServerInfo | None = None
-        self.trouble: Exception | None = None
+        self.last_error: Exception | None = None
         """The last error as the transport raised it. The Client wraps it beyond recognition."""
-        self.discovery: Exception | None = None
+        self.discover_error: Exception | None = None
 
     @asynccontextmanager
     async def connect_session(self, **_: Any) -> AsyncGenerator[ClientSession]:
@@ -106,9 +107,9 @@ class _Negotiator(ClientTransport):
                 return await self._initialize(dict(params or {}))
             return await self._discover(dict(params or {}), (opts or {}).get("headers", {}))
         except (RpcError, Failure) as error:
-            self.trouble = error
+            self.last_error = error
             if method != "initialize":
-                self.discovery = error
+                self.discover_error = error
             if isinstance(error, RpcError):
                 raise MCPError(error.code, error.message, error.data) from None
             if method != "initialize" and _may_be_legacy(error):
@@ -117,7 +118,7 @@ class _Negotiator(ClientTransport):
 
     async def _discover(self, params: dict[str, Any], headers: Mapping[str, str]) -> dict[str, Any]:
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._discover_timeout):
                 result = await self._transport.request("server/discover", params, headers)
         except TimeoutError:
             raise RpcError(METHOD_NOT_FOUND, "No answer to server/discover.") from None
@@ -138,30 +139,30 @@ class _Negotiator(ClientTransport):
 
 def _may_be_legacy(failure: Failure) -> bool:
     # An outage, a 503 or a 401 says nothing about the era. A 500 may be an old server tripping on the method.
-    return failure.reason in _NOT_AN_ERA or (
-        failure.reason == "ServerError" and "HTTP 500" in failure.message
+    return failure.reason in _LEGACY_REFUSALS or (
+        isinstance(failure, HttpServerError) and failure.status == 500
     )
 
 
-async def handshake(transport: Transport, patience: float, legacy_only: bool = False) -> ServerInfo:
-    """`patience` is how long `server/discover` may go unanswered before `initialize` is tried."""
-    negotiator = _Negotiator(transport, patience)
+async def handshake(transport: Transport, discover_timeout: float, legacy_only: bool = False) -> ServerInfo:
+    """When `server/discover` has no answer within `discover_timeout`, `initialize` is tried."""
+    negotiator = _Negotiator(transport, discover_timeout)
     client = Client(negotiator, mode="legacy" if legacy_only else "auto", cache=False)
     try:
         async with client:
             agreed, modern = client.session.protocol_version, client.session.discover_result is not None
     except (MCPError, RuntimeError) as error:
-        trouble = negotiator.trouble or error
-        if isinstance(trouble, Failure):
-            raise trouble from None
-        if isinstance(trouble, RpcError) and (
-            server_info := await _without_discover(transport, negotiator.discovery)
+        cause = negotiator.last_error or error
+        if isinstance(cause, Failure):
+            raise cause from None
+        if isinstance(cause, RpcError) and (
+            server_info := await _without_discover(transport, negotiator.discover_error)
         ):
             return server_info
-        said = excerpt(str(trouble))
+        said = excerpt(str(cause))
         message = f"The server refused the handshake. Check its logs and version. It said: {said}"
-        if isinstance(trouble, RpcError) and trouble.status in (400, 404, 405):
-            raise WrongEndpoint("HandshakeFailed", message, trouble.status) from None
+        if isinstance(cause, RpcError) and cause.status in (400, 404, 405):
+            raise WrongEndpoint("HandshakeFailed", message, cause.status) from None
         raise Failure("HandshakeFailed", message) from None
     assert negotiator.server_info
     transport.agree(agreed or LATEST_HANDSHAKE_VERSION, modern)
@@ -171,9 +172,9 @@ async def handshake(transport: Transport, patience: float, legacy_only: bool = F
     return negotiator.server_info
 
 
-async def _without_discover(transport: Transport, discovery: Exception | None) -> ServerInfo | None:
+async def _without_discover(transport: Transport, discover_error: Exception | None) -> ServerInfo | None:
     """A modern server that has neither `server/discover` nor `initialize`."""
-    if not (isinstance(discovery, RpcError) and discovery.code == METHOD_NOT_FOUND):
+    if not (isinstance(discover_error, RpcError) and discover_error.code == METHOD_NOT_FOUND):
         return None
     transport.agree(LATEST_MODERN_VERSION, modern=True)
     try:

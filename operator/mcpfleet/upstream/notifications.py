@@ -15,7 +15,7 @@ from mcpfleet.upstream.transports.base import Transport
 from mcpfleet.upstream.transports.streamable_http import StreamableHttp
 
 _LONGEST_WAIT = 300.0
-_SOUND_AFTER = 5.0
+_STABLE_AFTER = 5.0
 _ACK_TIMEOUT = 2.0
 
 
@@ -51,7 +51,7 @@ class NotificationStream:
                             await self._transport.request(method, {"uri": uri})
 
     async def _reopen(self) -> None:
-        """The old stream stays until the new one is acknowledged, so that no notice falls between them."""
+        """The old stream stays until the new one is acknowledged, so that no notification is lost."""
         old = self._task
         self.acknowledged.clear()
         self.start()
@@ -69,16 +69,16 @@ class NotificationStream:
         return wanted | ({"resourceSubscriptions": sorted(self._uris)} if self._uris else {})
 
     async def _keep_open(self) -> None:
-        short_lives = 0
+        early_ends = 0
         while not self._transport.failure:
             began = time.monotonic()
             with suppress(Failure):
                 if not await self._listen():
                     self.heard = False
                     return
-            short_lives = short_lives + 1 if time.monotonic() - began < _SOUND_AFTER else 0
+            early_ends = early_ends + 1 if time.monotonic() - began < _STABLE_AFTER else 0
             self._dropped()
-            await asyncio.sleep(backoff(short_lives, _LONGEST_WAIT) if short_lives else 0)
+            await asyncio.sleep(backoff(early_ends, _LONGEST_WAIT) if early_ends else 0)
 
     async def _listen(self) -> bool:
         if not self._transport.modern:

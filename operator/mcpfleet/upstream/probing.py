@@ -4,7 +4,7 @@ import asyncio
 from time import monotonic
 
 from mcpfleet.api.names import TransportType
-from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError, SessionLost, Throttled, WrongEndpoint
+from mcpfleet.protocol.errors import RpcError, SessionLost, Throttled, WrongEndpoint, excerpt
 from mcpfleet.protocol.messages import encode
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.handshake import ServerInfo
@@ -17,17 +17,21 @@ _FALLBACKS = ("resources/templates/list", "tools/list")
 class Prober:
     def __init__(self, transport: Transport, server_info: ServerInfo) -> None:
         self._transport = transport
-        self._greeting = server_info
+        self._server_info = server_info
         self._methods = (_DISCOVER if transport.modern else "ping", *_FALLBACKS)
+        self._is_process = transport.type is TransportType.STDIO
         self.rank = 0
-        """Which method is the probe."""
+        """The index of the method that is the probe."""
         self.proven = server_info.discovered
         """Whether the server is known to answer it."""
-        self._usual_error: int | None = None
-        self._last_said: int | None = None
+        self._usual_error: tuple[int, int] | None = None
+        """The code and HTTP status of the error with which it answered at first, if it did."""
+        self._discover_hash: int | None = None
+        if self.proven:
+            transport.harmless_method = _DISCOVER
 
     async def probe(self, timeout: float) -> float:
-        """Milliseconds until a reply. Any JSON-RPC reply proves life. Raises `Failure` or `TimeoutError`."""
+        """Milliseconds until a reply like the first one. Raises `Failure` or `TimeoutError`."""
         resent = False
         while True:
             began = monotonic()
@@ -48,23 +52,30 @@ class Prober:
                 return (monotonic() - began) * 1000
 
     async def _send(self, method: str) -> None:
-        # A process stays who it is. Behind a URL, another server can take over without a word.
-        replaceable = self.proven and self._transport.type is not TransportType.STDIO
         try:
             result = await self._transport.request(method, {})
         except RpcError as error:
-            if not self.proven:
-                self._usual_error = error.code
-            elif replaceable and error.code != self._usual_error and _disowns_us(error):
-                raise SessionLost from None
+            return self._compare(method, error)
         except WrongEndpoint:
             raise SessionLost from None
-        else:
-            if replaceable and method == _DISCOVER and (said := hash(encode(result))) != self._last_said:
-                if ServerInfo.of_discover(result) != self._greeting:
-                    raise SessionLost("The server has been replaced.")
-                self._last_said = said
+        self._compare(method, None)
+        # Behind a URL, another server can take over at any time.
+        replaceable = method == _DISCOVER and self.proven and not self._is_process
+        if replaceable and (said := hash(encode(result))) != self._discover_hash:
+            if ServerInfo.of_discover(result) != self._server_info:
+                raise SessionLost("The server has been replaced.")
+            self._discover_hash = said
 
-
-def _disowns_us(error: RpcError) -> bool:
-    return error.status in (400, 404) or error.code == METHOD_NOT_FOUND or "session" in error.message.lower()
+    def _compare(self, method: str, error: RpcError | None) -> None:
+        """Some servers always answer a probe with an error, so what counts is a change in the answer."""
+        answer = (error.code, error.status) if error else None
+        if not self.proven:
+            self._usual_error = answer
+            if not error or error.status == 200:
+                self._transport.harmless_method = method
+        elif answer != self._usual_error and not self._is_process:
+            raise SessionLost(f"The server no longer answers {method} as it did at the handshake.")
+        elif answer != self._usual_error and error:
+            # A new handshake would restart the process, so this counts towards the failure threshold.
+            message = f"The server now answers {method} with an error. Check its logs."
+            raise Failure("ServerError", f"{message} It said: {excerpt(error.message)}")

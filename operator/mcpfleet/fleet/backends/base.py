@@ -12,7 +12,7 @@ from mcpfleet.protocol.messages import Fields, Params
 from mcpfleet.upstream.catalogue import Catalogue
 from mcpfleet.upstream.connection import Connection
 from mcpfleet.upstream.handshake import ServerInfo
-from mcpfleet.upstream.transports.base import CallListener
+from mcpfleet.upstream.transports.listeners import CallListener
 
 TIMEOUT_HEADER = "Mcpfleet-Timeout"
 """Tells a bridge the seconds that a call may take."""

@@ -1,6 +1,7 @@
 """The HTTP+SSE transport of 2024-11-05: replies on one long GET, requests posted where it says."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
 
 from yarl import URL
@@ -12,8 +13,9 @@ from mcpfleet.protocol.errors import RpcError, SessionLost, WrongEndpoint
 from mcpfleet.protocol.event_stream import Event, EventStream
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.transports.base import Observer, Transport
-from mcpfleet.upstream.transports.http_endpoint import HttpEndpoint
+from mcpfleet.upstream.transports.base import Transport
+from mcpfleet.upstream.transports.http_endpoint import HarmlessRequest, HttpEndpoint
+from mcpfleet.upstream.transports.listeners import Observer, Pending
 
 
 class HttpSse(Transport):
@@ -22,7 +24,6 @@ class HttpSse(Transport):
     def __init__(self, endpoint: HttpEndpoint, observer: Observer, budget: Budget) -> None:
         super().__init__(observer, budget)
         self.endpoint = endpoint
-        self._post_to: URL | None = None
         self._opened = asyncio.Event()
 
     async def open(self) -> None:
@@ -39,12 +40,12 @@ class HttpSse(Transport):
 
     async def close(self) -> None:
         await super().close()
-        await self.endpoint.client.close()
+        await self.endpoint.close()
 
     async def _read(self, response: Response) -> None:
         try:
             with suppress(*NETWORK_ERRORS):
-                await self._pump(
+                await self._reader.read(
                     response.content.read, EventStream(), lambda e: self._on_event(e, response.url)
                 )
             self._broken(SessionLost("The server ended its event stream. Check its logs."))
@@ -57,7 +58,7 @@ class HttpSse(Transport):
     def _on_event(self, event: Event, base: URL) -> None:
         kind, data = event
         if kind == b"endpoint":
-            self._post_to = self._same_origin(base, data.decode(errors="replace").strip())
+            self.endpoint.url = self._same_origin(base, data.decode(errors="replace").strip())
             self._opened.set()
         elif kind == b"message" and data:
             self._receive(data)
@@ -73,9 +74,20 @@ class HttpSse(Transport):
             "Have it send a relative URL.",
         )
 
+    async def _exchange(self, pending: Pending, method: str, body: bytes, headers: Mapping[str, str]) -> None:
+        if not pending.listener:
+            return await self._send(body)
+        try:
+            let_go(await self.endpoint.call({}, body, self._harmless_request))
+        except WrongEndpoint:
+            raise SessionLost from None
+
+    def _harmless_request(self) -> HarmlessRequest:
+        return HarmlessRequest({}, self._encode_request(self.harmless_method, {})[1])
+
     async def _send(self, body: bytes) -> None:
         try:
-            let_go(await self.endpoint.send("POST", {}, body, self._post_to))
+            let_go(await self.endpoint.send("POST", {}, body))
         except (WrongEndpoint, RpcError) as refusal:
             if self.version and (isinstance(refusal, WrongEndpoint) or refusal.status == 404):
                 raise SessionLost from None

@@ -4,19 +4,91 @@ import re
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import NamedTuple
 
-from mcpfleet.net.addresses import is_cluster_name
+from mcpfleet.net.http_client import read_body
 from mcpfleet.net.http_pool import Response
 from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import NotTaken, RpcError, Throttled, WrongEndpoint, excerpt
+from mcpfleet.protocol.errors import (
+    METHOD_NOT_FOUND,
+    HttpServerError,
+    NotTaken,
+    RpcError,
+    Throttled,
+    WrongEndpoint,
+    excerpt,
+)
 from mcpfleet.runtime.failure import Failure
 
 LONGEST_RETRY_AFTER = 3600.0
+_MAX_ERROR_BYTES = 1 << 20
+_REDIRECTS = (301, 302, 307, 308)
 
 
-def explain(response: Response, body: bytes, bridged: bool) -> Failure | RpcError:
+class HttpRefusal(NamedTuple):
+    """A response whose status is not 2xx."""
+
+    status: int
+    code: int | None
+    """The code of the JSON-RPC error in its body."""
+    location: str
+    challenge: str
+    error: Failure | RpcError
+    """What it means for a harmless request."""
+
+    @property
+    def is_redirect(self) -> bool:
+        return self.status in _REDIRECTS
+
+    @property
+    def may_precede_the_tool(self) -> bool:
+        """A server that died during a call also gives 5xx for every request, so that proves nothing."""
+        if isinstance(self.error, RpcError):
+            return self.status in (400, 404) and self.code != METHOD_NOT_FOUND
+        return self.status < 500
+
+    def is_like(self, other: "HttpRefusal | None") -> bool:
+        return other is not None and (other.status, other.code) == (self.status, self.code)
+
+    def as_not_taken(self) -> Failure:
+        """The failure of a call, when a harmless request was refused in the same way."""
+        if isinstance(self.error, RpcError):
+            message = f"The server answers every request with HTTP {self.status}."
+            return WrongEndpoint(
+                "HttpError", f"{message} It said: {excerpt(self.error.message)}", self.status
+            )
+        if isinstance(self.error, NotTaken | Throttled):
+            return self.error
+        return NotTaken(self.error.reason, self.error.message)
+
+    def as_may_have_run(self) -> Failure | RpcError:
+        """The failure of a call, when nothing shows that it was refused before it ran."""
+        match self.error:
+            case Throttled(reason=reason, message=message, retry_after=retry_after):
+                return Throttled(reason, message, retry_after, may_have_run=True)
+            case WrongEndpoint(message=message):
+                return Failure("HttpError", message)
+            case NotTaken(reason=reason, message=message):
+                return Failure(reason, message)
+        return self.error
+
+
+async def read_refusal(response: Response, bridged: bool) -> HttpRefusal:
+    body = b""
+    with suppress(Failure):
+        body = await read_body(response, _MAX_ERROR_BYTES)
+    error, headers = _rpc_error(body, response.status), response.headers
+    return HttpRefusal(
+        response.status,
+        error.code if error else None,
+        headers.get("Location", ""),
+        ", ".join(headers.getall("WWW-Authenticate", ())),
+        _explain(response, body, error, bridged),
+    )
+
+
+def _explain(response: Response, body: bytes, error: RpcError | None, bridged: bool) -> Failure | RpcError:
     status, host = response.status, response.url.host or ""
-    error = _rpc_error(body, status)
     said = f" It said: {excerpt(body)}" if body.strip() and not body.lstrip().startswith(b"<") else ""
     answered = f"The server answered HTTP {status}."
     if bridged and status in (502, 503) and error and isinstance(error.data, dict):
@@ -31,21 +103,27 @@ def explain(response: Response, body: bytes, bridged: bool) -> Failure | RpcErro
         return NotTaken("ProxyError", "The proxy answered HTTP 407. Check the credentials in HTTP_PROXY.")
     if status == 429:
         return Throttled("RateLimited", f"{answered} It is limiting our rate.", _retry_after(response))
-    if status == 421 or (status == 403 and re.search(rb"(?i)\bhosts?\b", body[:1024])):
+    if status == 421:
         return NotTaken(
             "HostNotAllowed",
             f"{answered} Add {host} to its allowed hosts, or set a Host header that it accepts in "
             f"spec.headers.{said}",
         )
     if status == 403:
-        hosts = f", and that {host} is among its allowed hosts" if is_cluster_name(host) else ""
-        return Failure("Forbidden", f"{answered} Check what the credentials may do{hosts}.{said}")
+        advice = f"Check what the credentials may do, and that {host} is among its allowed hosts."
+        return Failure("Forbidden", f"{answered} {advice}{said}")
+    if status in (413, 414, 431) and not error:
+        return Failure("RequestTooLarge", f"{answered} The request is too large for it.{said}")
+    if status in _REDIRECTS:
+        return Failure("RedirectRefused", f"{answered} A call is not sent again to follow a redirect.")
     if error and status <= 500:
         return error
     if status in (400, 404, 405, 406, 415):
         message = f"{answered} Check the path in spec.url, often /mcp or /sse.{said}"
         return WrongEndpoint("NotAnMcpServer", message, status)
-    return Failure("ServerError" if status >= 500 else "HttpError", f"{answered} Check its logs.{said}")
+    if status >= 500:
+        return HttpServerError(f"{answered} Check its logs.{said}", status)
+    return Failure("HttpError", f"{answered} Check its logs.{said}")
 
 
 def _rpc_error(body: bytes, status: int) -> RpcError | None:

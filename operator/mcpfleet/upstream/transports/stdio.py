@@ -9,7 +9,8 @@ from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import Child
-from mcpfleet.upstream.transports.base import Observer, Transport
+from mcpfleet.upstream.transports.base import Transport
+from mcpfleet.upstream.transports.listeners import Observer
 
 _MAX_UNREAD_BYTES = 1 << 20
 
@@ -31,7 +32,7 @@ class Stdio(Transport):
 
     async def _read(self) -> None:
         with suppress(OSError):
-            await self._pump(self._child.stdout.read, Lines(MAX_MESSAGE_BYTES), self._on_line)
+            await self._reader.read(self._child.stdout.read, Lines(MAX_MESSAGE_BYTES), self._on_line)
         await asyncio.sleep(1)  # If the process is exiting, its status says more.
         self._broken(Failure("ProcessExited", "The server closed its stdout. Check its logs."))
 
@@ -40,7 +41,7 @@ class Stdio(Transport):
             self._receive(line)
 
     async def _watch(self, reading: asyncio.Task[None]) -> None:
-        # Not the end of stdout alone: a grandchild may hold that open.
+        # The end of stdout would not do, since a grandchild process may hold it open.
         how = await self._child.ended()
         if self._pending and not self._child.stdout.at_eof():
             await asyncio.wait([reading], timeout=0.1)
@@ -48,7 +49,7 @@ class Stdio(Transport):
 
     async def _send(self, body: bytes) -> None:
         stdin = self._child.stdin
-        # Before writing, so that a server that stops reading cannot grow us.
+        # Waiting before the write keeps the buffer bounded when the server stops reading.
         while stdin.transport.get_write_buffer_size() > _MAX_UNREAD_BYTES:
             try:
                 await stdin.drain()
@@ -63,7 +64,7 @@ class Stdio(Transport):
             self._flush()
 
     def _flush(self) -> None:
-        """One write for a turn of the loop: each wakes the server, which is costly."""
+        """Writes once for each pass of the event loop, since each write wakes the server, which is costly."""
         lines, self._unsent = self._unsent, bytearray()
         with suppress(OSError, RuntimeError):
             self._child.stdin.write(lines)

@@ -13,13 +13,13 @@ from mcpfleet.protocol.event_stream import Event, EventStream
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import PROCESS_HEADER
-from mcpfleet.upstream.transports.base import Observer, Pending, Transport
-from mcpfleet.upstream.transports.http_endpoint import HttpEndpoint
+from mcpfleet.upstream.transports.base import Transport
+from mcpfleet.upstream.transports.http_endpoint import HarmlessRequest, HttpEndpoint
+from mcpfleet.upstream.transports.listeners import Observer, Pending
 
 _SESSION = "Mcp-Session-Id"
 _EVENTS = "text/event-stream"
 _EVENT_FIELDS = (b"event:", b"data:", b"id:", b"retry:", b":")
-_PING = messages.encode({"jsonrpc": "2.0", "id": "session-check", "method": "ping"})
 
 
 class StreamableHttp(Transport):
@@ -56,10 +56,10 @@ class StreamableHttp(Transport):
             with suppress(Failure, RpcError, TimeoutError):
                 async with asyncio.timeout(1):
                     (await self.endpoint.send("DELETE", {})).close()
-        await self.endpoint.client.close()
+        await self.endpoint.close()
 
     def _cancel(self, request_id: int) -> None:
-        if not self.modern:  # There, closing the response has done it.
+        if not self.modern:  # In the modern era, closing the response cancels the request.
             super()._cancel(request_id)
 
     async def _send(self, body: bytes) -> None:
@@ -69,13 +69,16 @@ class StreamableHttp(Transport):
         if self.modern:
             headers = {"Mcp-Method": method, **headers}
         try:
-            response = await self.endpoint.send("POST", headers, body)
-        except (NotTaken, RpcError) as refusal:
-            if self.version and await self._session_is_gone(refusal, method):
+            if pending.listener:
+                response = await self.endpoint.call(headers, body, self._harmless_request)
+            else:
+                response = await self.endpoint.send("POST", headers, body)
+        except (NotTaken, RpcError) as error:
+            gone = False
+            with suppress(Failure, TimeoutError):  # A check that gets no answer shows nothing.
+                gone = self.version is not None and await self._session_is_gone(error, pending)
+            if gone:
                 raise SessionLost from None
-            if pending.listener and isinstance(refusal, WrongEndpoint):
-                # It may have run: a tool can let the status of its own backend through.
-                raise Failure("HttpError", refusal.message) from None
             raise
         if method == "initialize" and _SESSION in response.headers:
             self.endpoint.headers[_SESSION] = response.headers[_SESSION]
@@ -99,21 +102,38 @@ class StreamableHttp(Transport):
             )
         return None
 
-    async def _session_is_gone(self, refusal: NotTaken | RpcError, method: str) -> bool:
-        if not _is_about_the_session(refusal):
-            return False
+    def _harmless_request(self, method: str | None = None) -> HarmlessRequest:
+        method = method or self.harmless_method
+        headers = {"Mcp-Method": method} if self.modern else {}
+        return HarmlessRequest(headers, self._encode_request(method, {})[1])
+
+    async def _session_is_gone(self, error: NotTaken | RpcError, refused: Pending) -> bool:
         if PROCESS_HEADER in self.endpoint.headers:
-            return isinstance(refusal, WrongEndpoint | RpcError) and refusal.status == 404
+            return (
+                isinstance(error, WrongEndpoint | RpcError)
+                and error.status == 404
+                and _refuses_the_session(error)
+            )
         if _SESSION not in self.endpoint.headers:
             return False
-        if method == "ping":
-            return True
-        # A call that ran may fail with 400 too. Only a session that refuses a ping as well is gone.
-        try:
-            await self._send(_PING)
-        except (Failure, RpcError) as again:
-            return _is_about_the_session(again)
-        return False
+        if isinstance(error, NotTaken) and error.reason == "Unauthorized":
+            return await self._unauthorized_only_with_the_session()
+        if refused.listener:  # The endpoint raises this for a call only after it has checked.
+            return isinstance(error, WrongEndpoint)
+        if not _refuses_the_session(error):
+            return False
+        ping = await self.endpoint.refusal_of(self._harmless_request("ping"))
+        return ping is not None and _refuses_the_session(ping.error)
+
+    async def _unauthorized_only_with_the_session(self) -> bool:
+        """Some servers answer 401 to a session that they do not know, though the credentials are good."""
+        ping = await self.endpoint.refusal_of(self._harmless_request("ping"))
+        if ping is None or ping.status != 401:
+            return False
+        # A legacy server refused this at the handshake too, but not with 401.
+        discover = self._harmless_request("server/discover")._replace(headers={_SESSION: ""})
+        without = await self.endpoint.refusal_of(discover)
+        return without is None or without.status != 401
 
     async def _read_events(self, response: Response, pending: Pending) -> None:
         stream = EventStream()
@@ -128,14 +148,16 @@ class StreamableHttp(Transport):
             try:
                 response = await self.endpoint.send("GET", resume)
             except (Failure, RpcError):
-                break  # Whatever this says, the call was taken.
+                break  # The call may have run, whatever this error says.
             await self._follow(response, stream, pending)
         if not pending.reply.done():
             raise Failure("ConnectionLost", "The server ended its stream before replying. Check its logs.")
 
     async def _follow(self, response: Response, stream: EventStream, of: Pending | None) -> None:
         try:
-            await self._pump(response.content.read, stream, lambda event: self._on_event(event, of), of)
+            await self._reader.read(
+                response.content.read, stream, lambda event: self._on_event(event, of), of
+            )
         except BaseException as error:
             response.close()
             if isinstance(error, NETWORK_ERRORS):
@@ -158,9 +180,7 @@ def _is_event_stream(response: Response) -> bool:
     return response.headers.get("Content-Type", "").lower().startswith(_EVENTS)
 
 
-def _is_about_the_session(refusal: Failure | RpcError) -> bool:
-    if isinstance(refusal, RpcError):
-        return refusal.status in (400, 404) and refusal.code != METHOD_NOT_FOUND
-    # Some servers answer 401 to a session that they do not know.
-    unknown = refusal.reason == "Unauthorized" and "session" in refusal.message.lower()
-    return unknown or isinstance(refusal, WrongEndpoint)
+def _refuses_the_session(error: Failure | RpcError) -> bool:
+    if isinstance(error, RpcError):
+        return error.status in (400, 404) and error.code != METHOD_NOT_FOUND
+    return isinstance(error, WrongEndpoint)
