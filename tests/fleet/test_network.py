@@ -6,7 +6,6 @@ import ssl
 import pytest
 import trustme
 
-from mcpfleet.net import http_client
 from mcpfleet.net.addresses import AddressPolicy, AddressRule
 from mcpfleet.net.tls import TlsMaterial
 from tests.fleet.odd_server import http
@@ -145,11 +144,9 @@ async def proxy(rig, monkeypatch):
     }
     allow = [*LOOPBACK, AddressRule.parse("*.trusted.test")]
     rig.fleet.runtime.policy = AddressPolicy(allow=allow, resolver=Names(known | {"bad.test": ["127.0.0.2"]}))
-    http_client._proxies.cache_clear()
     yield proxy
     await rig.fleet.close()
     listener.close()
-    http_client._proxies.cache_clear()
 
 
 async def test_https_goes_through_a_tunnel(rig, odd, proxy):

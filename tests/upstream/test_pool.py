@@ -14,7 +14,7 @@ class Scene:
         self.now = 0
         self.sockets = []
         self.connector = aiohttp.TCPConnector()
-        self.pool = http_pool.Pool(self.connector)
+        self.pool = http_pool.Pool(self.connector, lambda: self.now)
 
     async def serve(self, request):
         self.sockets.append(request.transport)
@@ -33,9 +33,8 @@ class Scene:
 
 
 @pytest.fixture
-async def scene(monkeypatch):
+async def scene():
     scene = Scene()
-    monkeypatch.setattr(http_pool, "monotonic", lambda: scene.now)
     async with RawTestServer(scene.serve) as server, scene.connector:
         scene.url = server.make_url("/")
         yield scene

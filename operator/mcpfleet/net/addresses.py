@@ -15,7 +15,7 @@ from mcpfleet.api.names import ALLOW_NAMESPACES, DNS_LABEL
 from mcpfleet.protocol.errors import NotTaken
 
 Address = IPv4Address | IPv6Address
-Owner = Callable[[str, str], Awaitable[bool]]
+OwnerCheck = Callable[[str, str], Awaitable[bool]]
 """Whether the address is a Pod or Service of the namespace, or a Service opened to it."""
 
 # Metadata services outside the link-local ranges: AWS, Google, Alibaba, Azure and Oracle.
@@ -87,7 +87,7 @@ class AddressPolicy:
     def __init__(
         self,
         local: bool = False,
-        owner: Owner | None = None,
+        owner: OwnerCheck | None = None,
         allow: Sequence[AddressRule] = (),
         deny: Sequence[AddressRule] = (),
         resolver: AbstractResolver | None = None,
@@ -136,7 +136,7 @@ class AddressPolicy:
             return [str(ip_address(host))]
         # A bare name means a Service beside the resource, not one beside the operator.
         name = host if self.local or "." in host or host == "localhost" else f"{host}.{namespace}.svc"
-        # A tenant's slow name server would tie up getaddrinfo's few threads. A laptop needs its own rules.
+        # A tenant's slow name server would tie up getaddrinfo's few threads, so only --local uses it.
         self._resolver = self._resolver or (ThreadedResolver() if self.local else AsyncResolver())
         try:
             found = await self._resolver.resolve(name, 0, socket.AF_UNSPEC)

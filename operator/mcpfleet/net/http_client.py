@@ -1,18 +1,15 @@
 """The one way to reach a URL that a tenant chose: address policy, proxy variables and TLS."""
 
 import asyncio
-import socket
 import ssl
-from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Mapping
+from ipaddress import ip_address
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
-from aiohttp.abc import ResolveResult
-from aiohttp.helpers import is_ip_address
 from yarl import URL
 
+from mcpfleet.net.address_guard import GuardedConnector
 from mcpfleet.net.addresses import AddressPolicy, is_cluster_name
 from mcpfleet.net.http_pool import Pool, Response
 from mcpfleet.net.tls import TlsMaterial, tls_context
@@ -21,37 +18,6 @@ from mcpfleet.runtime.budget import LARGE, Budget
 from mcpfleet.runtime.failure import Failure
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-_KEEP_ALIVE = 30.0
-
-
-class _CheckedConnector(aiohttp.TCPConnector):
-    """Connects to exactly the addresses that the policy passed, checked anew for each connection."""
-
-    def __init__(self, policy: AddressPolicy, namespace: str, context: ssl.SSLContext | bool) -> None:
-        super().__init__(
-            ssl=context, limit=0, keepalive_timeout=_KEEP_ALIVE, resolver=aiohttp.ThreadedResolver()
-        )
-        self._policy = policy
-        self._namespace = namespace
-        self.public = False
-
-    # A custom resolver would not do: aiohttp skips it for IP literals.
-    async def _resolve_host(
-        self, host: str, port: int, traces: Sequence[Any] | None = None
-    ) -> list[ResolveResult]:
-        route = await self._policy.route(self._namespace, host)
-        self.public = route.public
-        return [
-            ResolveResult(
-                hostname=host,
-                host=address,
-                port=port,
-                family=socket.AF_INET6 if ":" in address else socket.AF_INET,
-                proto=0,
-                flags=socket.AI_NUMERICHOST,
-            )
-            for address in route.addresses
-        ]
 
 
 class HttpClient:
@@ -61,9 +27,10 @@ class HttpClient:
         self._policy = policy
         self._namespace = namespace
         self._context = tls_context(tls) if tls else True
-        self._connector = _CheckedConnector(policy, namespace, self._context)
+        self._connector = GuardedConnector(policy, namespace, self._context)
         self._direct = Pool(self._connector)
         self._proxied: Pool | None = None
+        self._proxies = getproxies_environment()
 
     @property
     def public(self) -> bool:
@@ -73,9 +40,11 @@ class HttpClient:
         self, method: str, url: URL, headers: Mapping[str, str] = {}, data: bytes | None = None
     ) -> Response:
         try:
-            if _proxies() and (proxied := await self._through_proxy(method, url, headers, data)):
+            if self._proxies and (proxied := await self._through_proxy(method, url, headers, data)):
                 return proxied
             return await self._direct.request(method, url, headers, data)
+        except aiohttp.InvalidURL:
+            raise NotTaken("InvalidConfig", f"{url.host} is not a host name or a plain IP address.") from None
         except NETWORK_ERRORS as error:
             raise network_failure(error, url) from None
         except ValueError:
@@ -88,8 +57,12 @@ class HttpClient:
         self, method: str, url: URL, headers: Mapping[str, str], data: bytes | None
     ) -> Response | None:
         host = url.raw_host or ""
-        proxy = _proxies().get(url.scheme) or _proxies().get("all")
-        if not proxy or is_cluster_name(host) or proxy_bypass_environment(f"{host}:{url.port}", _proxies()):
+        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
+        if (
+            not proxy
+            or is_cluster_name(host)
+            or proxy_bypass_environment(f"{host}:{url.port}", self._proxies)
+        ):
             return None
         trusted = self._policy.trusts_name(self._namespace, host)
         try:
@@ -98,7 +71,7 @@ class HttpClient:
             if failure.reason != "DnsFailure" or not trusted:
                 raise
         else:
-            if route.in_cluster or (is_ip_address(host) and not route.public):
+            if route.in_cluster or (_is_ip_address(host) and not route.public):
                 return None
             # The proxy resolves the name again. With TLS the certificate ties the answer to the name.
             if url.scheme == "http" and not trusted:
@@ -139,7 +112,7 @@ async def read_body(response: Response, limit: int, budget: Budget | None = None
 
 
 def let_go(response: Response) -> None:
-    """Its end is usually just behind, and then the socket can be used again."""
+    """Gives a response a second to end, so that its socket can be used again, and then closes it."""
     if not response.content.is_eof():
         response.content.on_eof(asyncio.get_running_loop().call_later(1, response.close).cancel)
 
@@ -178,6 +151,9 @@ def network_failure(error: BaseException, url: URL) -> Failure:
     return Failure("ConnectionLost", f"{where} closed the connection before replying. Check its logs{hint}.")
 
 
-@cache
-def _proxies() -> dict[str, str]:
-    return getproxies_environment()
+def _is_ip_address(host: str) -> bool:
+    try:
+        ip_address(host)
+    except ValueError:
+        return False
+    return True

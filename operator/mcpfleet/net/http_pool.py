@@ -22,24 +22,30 @@ _NO_TIMEOUT = aiohttp.ClientTimeout()
 _USER_AGENT = {"User-Agent": f"mcpfleet/{__version__}"}
 _MAX_FIELD_BYTES = 64 << 10
 _MAX_HEADS = 8
-"""For one request: its response, and those of status 1xx before it."""
+"""The most response heads for one request: its response, and those of status 1xx before it."""
 _USUAL_IDLE_LIMIT = 5.0
-"""When uvicorn, Node and Apache close an unused socket."""
+"""The seconds after which uvicorn, Node and Apache close an unused socket."""
 _IDLE_MARGIN = 1.0
 
 
 class _Protocol(ResponseHandler):
-    """aiohttp would parse and keep every response that a server sends, asked for or not."""
+    """Drops a socket that sends responses which nobody asked for. aiohttp would parse and keep them all."""
 
     heads_left = 1  # A proxy's answer to CONNECT.
     idle_since = math.inf
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, closed_after: Callable[[float], None]) -> None:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        clock: Callable[[], float],
+        closed_after: Callable[[float], None],
+    ) -> None:
         super().__init__(loop)
+        self.clock = clock
         self._closed_after = closed_after
 
     def eof_received(self) -> None:
-        self._closed_after(monotonic() - self.idle_since)
+        self._closed_after(self.clock() - self.idle_since)
         super().eof_received()
 
     def feed_data(self, data: tuple[RawResponseMessage, aiohttp.StreamReader], size: int = 0) -> None:
@@ -79,16 +85,17 @@ class Response:
         if transport and transport.get_write_buffer_size():  # It answered without reading all that we sent.
             transport.abort()
         if isinstance(protocol := self._connection.protocol, _Protocol):
-            protocol.idle_since = monotonic()
+            protocol.idle_since = protocol.clock()
         self._connection.release()
 
 
 class Pool:
-    def __init__(self, connector: aiohttp.BaseConnector) -> None:
+    def __init__(self, connector: aiohttp.BaseConnector, clock: Callable[[], float] = monotonic) -> None:
+        self._clock = clock
         self._connector = connector
         self._cookies: aiohttp.CookieJar | None = None
         self._loop = asyncio.get_running_loop()
-        connector._factory = partial(_Protocol, self._loop, self._learn_idle_limit)  # type: ignore[assignment]
+        connector._factory = partial(_Protocol, self._loop, clock, self._learn_idle_limit)  # type: ignore[assignment]
         self._idle_limit = _USUAL_IDLE_LIMIT
         self._last: tuple[URL, URL | None, aiohttp.ClientRequest, str] | None = None
 
@@ -102,10 +109,11 @@ class Pool:
             connection = await self._connector.connect(template, [], _NO_TIMEOUT)
             protocol = connection.protocol
             assert isinstance(protocol, _Protocol)
-            idle, protocol.idle_since = monotonic() - protocol.idle_since, math.inf
+            idle, protocol.idle_since = self._clock() - protocol.idle_since, math.inf
             if abs(idle - self._idle_limit) > _IDLE_MARGIN:
                 break
-            connection.close()  # The server is about to. A call that met the close could not be sent again.
+            # The server is about to close this socket, and a call that met the close could not be resent.
+            connection.close()
         try:
             sent = template.headers.copy()
             sent.update(headers)
