@@ -18,7 +18,7 @@ from mcpfleet.api.names import DNS_LABEL
 
 
 class Model(BaseModel):
-    """camelCase on the transport; the string under a field is its description."""
+    """Its fields are camelCase in a manifest, and the string under a field is its description."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,

@@ -4,6 +4,9 @@ from enum import StrEnum
 
 from mcpfleet.api.names import State
 
+CANNOT_WORK = ("AddressNotAllowed", "InvalidConfig")
+"""The reasons for which a service is unreachable after one attempt, since waiting cannot help."""
+
 
 class Trigger(StrEnum):
     PASSED = "check passed"

@@ -13,6 +13,7 @@ from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.supervisor.cataloguer import Cataloguer
 from mcpfleet.fleet.supervisor.connector import Connector, check_settings
 from mcpfleet.fleet.supervisor.failed_calls import RUN, FailedCalls, Layer
+from mcpfleet.health.machine import CANNOT_WORK
 from mcpfleet.health.tracker import Health
 from mcpfleet.protocol.errors import NotTaken, RpcError, SessionLost, Throttled, excerpt
 from mcpfleet.protocol.messages import Fields
@@ -25,7 +26,6 @@ from mcpfleet.upstream.targets import HttpTarget
 
 log = logging.getLogger(__name__)
 
-CANNOT_WORK = ("AddressNotAllowed", "InvalidConfig")
 """Reasons that no retry can cure."""
 
 
