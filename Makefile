@@ -32,12 +32,8 @@ format: install ## Fix what ruff can fix
 	$(VENV)/bin/ruff check --fix-only
 	$(VENV)/bin/ruff format
 
-generate: $(VENV)/.runtime ## Write the CRD from the models, and copy the version to the chart
-	$(PYTHON) -m mcpfleet.api.crd > $(VENV)/crd.yaml
-	cp $(VENV)/crd.yaml crds/mcpservices.yaml
-	cp $(VENV)/crd.yaml charts/mcpfleet/files/mcpservices.yaml
-	perl -pi -e 's/^(version|appVersion): .*/$$1: $(VERSION)/' charts/mcpfleet/Chart.yaml
-	perl -pi -e 's|localhost/mcpfleet:\S+|localhost/mcpfleet:$(VERSION)|' examples/workloads/agent.yaml
+generate: $(VENV)/.runtime ## Write the CRDs from the models, and copy the version to the chart
+	$(PYTHON) -m mcpfleet.api.crd crds charts/mcpfleet/files
 
 # It does not depend on `install`, which fails while the constraints contradict pyproject.toml.
 constraints: ## Pin new dependencies in constraints.txt; ARGS=--upgrade moves every pin to the newest version

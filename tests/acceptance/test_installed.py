@@ -90,7 +90,7 @@ def test_without_the_programs_it_names_the_way_to_an_existing_cluster(tmp_path):
         dev.shows("mcpfleet run --local --namespace")
         crd = dev.paste(dev.shows(r"^  (.*) \| kubectl apply"))
         assert dev.process.wait(60) == 1
-    assert crd == (ROOT / "crds/mcpservices.yaml").read_text()
+    assert sorted(crd.split("---\n")) == sorted(path.read_text() for path in (ROOT / "crds").iterdir())
 
 
 @pytest.mark.parametrize("option", ["--help", "--version"])

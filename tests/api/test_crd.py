@@ -11,7 +11,7 @@ from mcpfleet.api.names import API_VERSION, KIND
 from mcpfleet.api.spec import McpServiceSpec
 
 ROOT = Path(__file__).parents[2]
-SCHEMA = crd.definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+SCHEMA = crd.services()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 URL = {"url": "http://127.0.0.1:1/mcp"}
 RUN = {"command": "npx"}
 BORROW = {"serviceRef": {"namespace": "a", "name": "b"}}
@@ -99,9 +99,11 @@ def space(cluster):
     return cluster.namespace()
 
 
-@pytest.mark.parametrize("path", ["crds/mcpservices.yaml", "charts/mcpfleet/files/mcpservices.yaml"])
+@pytest.mark.parametrize("path", ["crds", "charts/mcpfleet/files"])
 def test_the_crd_is_current(path):
-    assert (ROOT / path).read_text() == crd.render(), "Run `make generate`."
+    assert {it.name: it.read_text() for it in (ROOT / path).glob("mcp*.yaml")} == crd.files(), (
+        "Run `make generate`."
+    )
 
 
 def test_every_field_is_described():

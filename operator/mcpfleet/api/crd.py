@@ -1,20 +1,28 @@
-"""The CustomResourceDefinition, generated from the models. `python -m mcpfleet.api.crd` prints it."""
+"""The CustomResourceDefinitions, generated from the models.
+
+`python -m mcpfleet.api.crd` prints them, or writes a file for each into the folders that it is given.
+"""
 
 import json
+import sys
+from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import BaseModel
 
+from mcpfleet.api.approval import McpApprovalSpec, McpApprovalStatus
 from mcpfleet.api.base import format_duration, rule, rules
-from mcpfleet.api.names import DNS_LABEL, GROUP, KIND, PLURAL, VERSION
+from mcpfleet.api.names import APPROVAL_KIND, DNS_LABEL, GROUP, KIND, VERSION
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.api.status import McpServiceStatus
 
 Schema = dict[str, Any]
 
-# Name, type, JSON path, and whether only `-o wide` shows it.
-_COLUMNS = [
+Column = tuple[str, str, str, bool]
+"""Its name, type and JSON path, and whether only `-o wide` shows it."""
+
+_SERVICE_COLUMNS = [
     ("State", "string", ".status.state", False),
     ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status', False),
     ("Transport", "string", ".status.transport", False),
@@ -52,7 +60,7 @@ def _structural(node: Schema, definitions: dict[str, Schema]) -> Schema:
 
 def _schema_of(model: type[BaseModel], description: str) -> Schema:
     schema = model.model_json_schema()
-    definitions = schema.pop("$defs")
+    definitions = schema.pop("$defs", {})
     return _structural(schema, definitions) | {"description": description}
 
 
@@ -69,7 +77,7 @@ def _spec_schema() -> Schema:
     return schema
 
 
-def definition() -> dict[str, Any]:
+def services() -> Schema:
     resource = {
         "type": "object",
         "description": "An MCP server that mcpfleet keeps connected and serves to this namespace's agent.",
@@ -86,37 +94,76 @@ def definition() -> dict[str, Any]:
             "metadata.name must be a DNS label: up to 63 lower-case letters, digits and dashes",
         )
     )
-    version = {
-        "name": VERSION,
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}},
-        "selectableFields": [{"jsonPath": ".status.state"}],
-        "additionalPrinterColumns": [
-            {"name": name, "type": kind, "jsonPath": path} | ({"priority": 1} if wide else {})
-            for name, kind, path, wide in _COLUMNS
-        ],
-        "schema": {"openAPIV3Schema": resource},
+    fields = {"subresources": {"status": {}}, "selectableFields": [{"jsonPath": ".status.state"}]}
+    return _definition(KIND, resource, _SERVICE_COLUMNS, fields, short_name="mcp")
+
+
+def approvals() -> Schema:
+    resource = {
+        "type": "object",
+        "description": "A call that waits for a person's decision. Only the operator writes it.",
+        "required": ["spec"],
+        "properties": {
+            "spec": _schema_of(McpApprovalSpec, "The call."),
+            "status": _schema_of(McpApprovalStatus, "The decision."),
+        },
     }
+    columns = [
+        *((name.title(), "string", f".spec.{name}", False) for name in ("service", "tool", "caller")),
+        ("Phase", "string", ".status.phase", False),
+        ("Age", "date", ".metadata.creationTimestamp", False),
+        ("Decided by", "string", ".status.decidedBy", True),
+    ]
+    return _definition(APPROVAL_KIND, resource, columns)
+
+
+def _definition(
+    kind: str,
+    resource: Schema,
+    columns: list[Column],
+    version_fields: Schema | None = None,
+    short_name: str | None = None,
+    scope: str = "Namespaced",
+) -> Schema:
+    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    names = {"kind": kind, "plural": plural, "singular": kind.lower()}
+    version = {"name": VERSION, "served": True, "storage": True} | (version_fields or {})
+    version["additionalPrinterColumns"] = [
+        {"name": name, "type": type_, "jsonPath": path} | ({"priority": 1} if wide else {})
+        for name, type_, path, wide in columns
+    ]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{PLURAL}.{GROUP}"},
+        "metadata": {"name": f"{plural}.{GROUP}"},
         "spec": {
             "group": GROUP,
-            "scope": "Namespaced",
-            "names": {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["mcp"]},
-            "versions": [version],
+            "scope": scope,
+            "names": names | ({"shortNames": [short_name]} if short_name else {}),
+            "versions": [version | {"schema": {"openAPIV3Schema": resource}}],
         },
     }
 
 
+def files() -> dict[str, str]:
+    """Each file's name and text."""
+    return {f"{each['spec']['names']['plural']}.yaml": _as_yaml(each) for each in (services(), approvals())}
+
+
 def render() -> str:
-    plain = json.loads(json.dumps(definition()))  # Shared objects would become YAML anchors.
+    return "---\n".join(files().values())
+
+
+def _as_yaml(manifest: Schema) -> str:
+    plain = json.loads(json.dumps(manifest))  # Shared objects would become YAML anchors.
     return "# Generated by `make generate`. Do not edit.\n" + yaml.safe_dump(
         plain, sort_keys=False, width=110
     )
 
 
 if __name__ == "__main__":
-    print(render(), end="")
+    for folder in sys.argv[1:]:
+        for name, text in files().items():
+            Path(folder, name).write_text(text)
+    if not sys.argv[1:]:
+        print(render(), end="")

@@ -10,6 +10,7 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 KIND = "McpService"
 PLURAL = "mcpservices"
+APPROVAL_KIND = "McpApproval"
 
 RESTARTED_AT = f"{GROUP}/restartedAt"
 REFRESHED_AT = f"{GROUP}/refreshedAt"

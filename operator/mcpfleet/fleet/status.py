@@ -13,8 +13,7 @@ from mcpfleet.fleet.backends.base import Snapshot
 from mcpfleet.fleet.catalogue.view import ToolView
 from mcpfleet.fleet.desired import Blocked, Desired
 from mcpfleet.fleet.redaction import Redactor
-from mcpfleet.health.machine import CANNOT_WORK
-from mcpfleet.health.machine import CONDITIONS
+from mcpfleet.health.machine import CANNOT_WORK, CONDITIONS
 from mcpfleet.protocol.errors import excerpt
 
 _LONGEST_NAME = 128
