@@ -48,10 +48,12 @@ async def replicas():
         http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
         held = {}
 
-        async def start():
+        async def start(**options):
             replica, port = Rig(), free_port()
             replica.url = f"http://127.0.0.1:{port}"
-            replica.gateway = Gateway(replica.fleet, Everyone(), Claims(f"one@{replica.url}", held))
+            replica.gateway = Gateway(
+                replica.fleet, Everyone(), Claims(f"one@{replica.url}", held), **options
+            )
             replica.connect = lambda era, account="ann", namespace="team": Caller(
                 http, replica, f"/agents/{namespace}/mcp", account, era, {"roots": {}}
             ).connect()

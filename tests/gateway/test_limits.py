@@ -7,14 +7,11 @@ from contextlib import suppress
 import aiohttp
 import psutil
 import pytest
-from aiohttp import web
 from yarl import URL
 
-from mcpfleet.apps.dev.child import free_port
 from mcpfleet.gateway.http.bodies import MAX_HELD_BYTES, MAX_REQUEST_BYTES
 from mcpfleet.gateway.mcp.endpoint import MAX_SUBSCRIPTIONS
 from mcpfleet.gateway.mcp.streams import STREAMS_PER_CALLER
-from mcpfleet.net import http_server
 from mcpfleet.net.http_pool import Pool
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 from tests.gateway.callers import PREFIX, facts
@@ -28,7 +25,7 @@ async def test_bad_requests_name_their_cause(serve, connect):
     old, new = await connect("legacy"), await connect()
     deep = json.dumps(CALL | {"params": {"name": "desk_echo", "arguments": "@"}})
     for body, code, cause in [
-        ("{", -32700, "line 1 column 2"),
+        ("{", -32700, "truncated"),
         (b"\xff\xfe", -32700, "not a JSON-RPC message"),
         (json.dumps([CALL]), -32600, "Batches"),
         ('{"id": 1, "method": "ping"}', -32600, "jsonrpc"),
@@ -214,33 +211,6 @@ async def test_a_reply_that_is_too_costly_to_redact_is_withheld(serve, namespace
     assert (await caller.try_call("desk_raw", result=crowded))["result"]["items"] == crowded["items"]
     failure = await caller.failure("desk_raw", result=crowded | {"key": "hunter2-hunter2"})
     assert (failure["reason"], failure["mayHaveRun"]) == ("ResultTooLarge", True)
-
-
-async def test_connections_are_limited_by_address_and_must_show_a_token(monkeypatch):
-    monkeypatch.setattr(http_server, "CONNECTIONS_PER_ADDRESS", 1)
-
-    async def admit(request):
-        server.admit(request.protocol)
-        return web.Response()
-
-    async def is_served(connection):
-        reader, writer = connection
-        writer.write(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
-        return b"200 OK" in await reader.readuntil(b"\r\n\r\n")
-
-    server, port = http_server.HttpServer(admit), free_port()
-    await server.open("127.0.0.1", port, None)
-    first = await asyncio.open_connection("127.0.0.1", port)
-    assert await is_served(first)
-    one_too_many, _ = await asyncio.open_connection("127.0.0.1", port)
-    assert await one_too_many.read() == b""
-
-    monkeypatch.setattr(http_server, "CONNECTIONS_PER_ADDRESS", 10)
-    monkeypatch.setattr(http_server, "ADMISSION_SECONDS", 0.05)
-    silent, _ = await asyncio.open_connection("127.0.0.1", port)
-    assert await silent.read() == b""
-    assert await is_served(first)
-    await server.close(0)
 
 
 async def test_a_routing_header_may_not_come_twice_and_a_close_is_honoured(serve, connect):

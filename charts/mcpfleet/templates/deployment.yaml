@@ -83,6 +83,8 @@ spec:
           env:
             - name: MCPFLEET_PEER_HOST
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: MCPFLEET_MEMORY_LIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
             # Set here so that envFrom cannot: --local would run tenants' commands in this Pod.
             - name: MCPFLEET_LOCAL
               value: "false"

@@ -14,6 +14,7 @@ from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.service import Service
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol.messages import Fields
+from mcpfleet.runtime.budget import MemoryPool
 
 _NONE: frozenset[str] = frozenset()
 _NO_INDEX = Index()
@@ -21,9 +22,13 @@ _NO_INDEX = Index()
 
 class Fleet:
     def __init__(
-        self, policy: AddressPolicy, endpoint: str = "", store_namespace: str = STORE_NAMESPACE
+        self,
+        policy: AddressPolicy,
+        endpoint: str = "",
+        store_namespace: str = STORE_NAMESPACE,
+        memory: MemoryPool | None = None,
     ) -> None:
-        self.runtime = FleetRuntime(policy)
+        self.runtime = FleetRuntime(policy, memory or MemoryPool())
         self.endpoint = endpoint.rstrip("/")
         self.store_namespace = store_namespace
         self._services: dict[Key, Service] = {}

@@ -5,11 +5,10 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakValueDictionary
 
 from mcpfleet.fleet.desired import Key
 from mcpfleet.net.addresses import AddressPolicy
-from mcpfleet.runtime.budget import Budget
+from mcpfleet.runtime.budget import Budget, MemoryPool
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.tasks import TaskSet
 
@@ -48,7 +47,7 @@ class Turnstile:
 
 
 class FleetRuntime:
-    def __init__(self, policy: AddressPolicy) -> None:
+    def __init__(self, policy: AddressPolicy, memory: MemoryPool) -> None:
         self.policy = policy
         self.limits = SupervisorLimits()
         self.tasks = TaskSet()
@@ -58,10 +57,10 @@ class FleetRuntime:
         self.checks = Turnstile()
         self.timed_checks = Turnstile(width=16)
         """When CPU is short, this delays probes. Run all at once, they and the Lease would time out."""
-        self._budgets: WeakValueDictionary[str, Budget] = WeakValueDictionary()
+        self._memory = memory
 
     def budget(self, namespace: str) -> Budget:
-        return self._budgets.setdefault(namespace, Budget())
+        return self._memory.budget(namespace)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         return self.tasks.spawn(work)

@@ -66,7 +66,6 @@ class Service:
         """The status from before the operator's restart, for what is not known yet."""
         self.stats: CallStats = former.stats if former else CallStats()
         self.quota: Quota = former.quota if former else Quota(desired.spec.limits)
-        self.budget = registry.runtime.budget(self.namespace)
         self.derived: dict[object, Any] = {}
         """What other layers have worked out from the spec, under keys of their own. A change empties it."""
         self.replaced = False

@@ -4,7 +4,6 @@ import asyncio
 from functools import lru_cache
 from typing import Any
 
-from aiohttp import web
 from mcp.shared.inbound import (
     NAME_BEARING_METHODS,
     InboundLadderRejection,
@@ -16,34 +15,42 @@ from multidict import MultiMapping, istr
 
 from mcpfleet.fleet.backends.base import ACCOUNT_HEADER
 from mcpfleet.fleet.directory import Directory
+from mcpfleet.gateway.http.bodies import RequestCharge
 from mcpfleet.gateway.http.response_writer import ResponseWriter
 from mcpfleet.gateway.ports import OPERATOR_UID, Caller
 from mcpfleet.gateway.sessions import McpSession
+from mcpfleet.net.http_request import Request
 from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, RpcError
+from mcpfleet.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, RpcError
 from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Message, value
+from mcpfleet.protocol.requests import decode_request
 
 MAX_META_BYTES = 64 << 10
 MAX_META_VALUES, MAX_META_CONTAINERS = 2000, 500
-"""It is decoded and held for the whole call, and then takes up to twenty times its size."""
+MAX_DECODED_BYTES = 256 << 10
+"""For a parameter that the gateway itself decodes, such as a client's capabilities."""
 MAX_NAME_LENGTH = 8192
 MAX_ID_LENGTH = 1024
 
+_DECODED_FACTOR = 20
+"""Decoded JSON takes up to this many times its size, and `_meta` stays decoded for the whole call."""
 _ROUTING_HEADERS = [istr(name) for name in ("MCP-Protocol-Version", "Mcp-Method", "Mcp-Name")]
 _NO_MESSAGE = Message()
 
 
 class RequestContext:
     __slots__ = (
-        *("body", "caller", "directory", "headers", "hops", "http", "message", "meta", "method", "modern"),
-        *("name", "namespace", "only", "writer", "params", "parked", "recorded", "session"),
+        *("body", "caller", "charge", "directory", "headers", "hops", "http", "message", "meta", "method"),
+        *("modern", "name", "namespace", "only", "writer", "params", "parked", "recorded", "session"),
     )
     directory: Directory
     """The services that the caller may use here."""
+    charge: RequestCharge
+    """What the request holds of its namespace's memory budget."""
     params: Fields
     meta: dict[str, Any]
 
-    def __init__(self, http: web.BaseRequest, caller: Caller, namespace: str, only: str | None) -> None:
+    def __init__(self, http: Request, caller: Caller, namespace: str, only: str | None) -> None:
         self.http = http
         self.headers: MultiMapping[str] = http.headers
         self.caller = caller
@@ -64,12 +71,12 @@ class RequestContext:
 
     @property
     def holder(self) -> str:
-        """What state that we hand out is bound to."""
+        """The endpoint and the caller that a session id or other sealed state is bound to."""
         return f"{self.namespace}/{self.only or ''} {self.caller.uid} {self.caller.username}"
 
     @property
     def user(self) -> str:
-        """The finest that callers can be told apart: a session, or else a Pod, or else an account."""
+        """The client, as closely as it is known: a session, or else a Pod, or else an account."""
         return self.session.id if self.session else f"{self.caller.username} {self.caller.pod}"
 
     @property
@@ -87,13 +94,8 @@ class RequestContext:
         return self.session.capabilities if self.session else {}
 
     def parse(self) -> None:
-        """Raises `RpcError`."""
-        try:
-            message = messages.decode(self.body)
-        except messages.Malformed as error:
-            raise RpcError(PARSE_ERROR, f"The body is not a JSON-RPC message: {error}.", status=400) from None
-        if isinstance(message, list):
-            raise RpcError(INVALID_REQUEST, "Batches are not served. Send one message a request.", status=400)
+        """Raises `RpcError` or `Refused`."""
+        message = decode_request(self.body)
         if isinstance(message.id, str) and len(message.id) > MAX_ID_LENGTH:
             raise RpcError(INVALID_REQUEST, f"The id is over {MAX_ID_LENGTH} characters.", status=400)
         self.message = message
@@ -103,7 +105,8 @@ class RequestContext:
         self.params = params = messages.as_fields(message.params)
         if len(params.get("_meta", b"")) > MAX_META_CONTAINERS:
             _check_meta(params["_meta"])
-        self.meta = value(params, "_meta", dict) or {}
+            self.charge.add(_DECODED_FACTOR * len(params["_meta"]))
+        self.meta = messages.exact_object(params, "_meta")
         version = self.headers.get("MCP-Protocol-Version")
         self.modern = messages.VERSION_KEY in self.meta or not (
             version is None or version in HANDSHAKE_PROTOCOL_VERSIONS
@@ -119,6 +122,12 @@ class RequestContext:
         if not found or len(found) > MAX_NAME_LENGTH:
             raise invalid(f"{self.method} needs params.{key}, a string of 1 to {MAX_NAME_LENGTH} characters.")
         return found
+
+    def decoded(self, key: str, kind: Any) -> Any:
+        """A parameter, or None when it is absent or not of that type."""
+        if len(self.params.get(key, b"")) > MAX_DECODED_BYTES:
+            raise invalid(f"params.{key} is over the limit of {MAX_DECODED_BYTES >> 10} KiB.")
+        return value(self.params, key, kind)
 
     def _check_envelope(self) -> None:
         meta, given = self.meta, self.headers.getall

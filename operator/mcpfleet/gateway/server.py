@@ -9,18 +9,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
 from time import monotonic
 
-from aiohttp import web
-
 from mcpfleet.api import names
 from mcpfleet.fleet.directory import Directory
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.gateway.context import RequestContext
-from mcpfleet.gateway.http.bodies import Bodies
-from mcpfleet.gateway.http.response_writer import Pieces, in_pieces
-from mcpfleet.gateway.mcp.catalogue_methods import CachedCatalogues, CatalogueMethods
+from mcpfleet.gateway.http.bodies import REQUEST_BYTES, RequestCharge
+from mcpfleet.gateway.http.cors import Cors
+from mcpfleet.gateway.http.response_writer import JSON_HEADERS, Pieces, ResponseWriter, in_pieces
+from mcpfleet.gateway.mcp.catalogue_methods import Answer, CachedCatalogues, CatalogueMethods
 from mcpfleet.gateway.mcp.endpoint import Endpoint
 from mcpfleet.gateway.mcp.streams import Streams
-from mcpfleet.gateway.peers import forwarding
+from mcpfleet.gateway.peers import forwarding, handover
 from mcpfleet.gateway.peers.peers import Peers
 from mcpfleet.gateway.pipeline.dispatch import Dispatcher
 from mcpfleet.gateway.pipeline.pipeline import Pipeline
@@ -31,17 +30,20 @@ from mcpfleet.gateway.ports import Access, Audit, Caller, Refused, Replicas, Tra
 from mcpfleet.gateway.rest import views
 from mcpfleet.gateway.seal import Seal
 from mcpfleet.gateway.sessions import SessionStates
+from mcpfleet.net.http_connection import ServerLimits
+from mcpfleet.net.http_request import Request, Response
 from mcpfleet.net.http_server import HttpServer
 from mcpfleet.protocol import revisions
 from mcpfleet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from mcpfleet.protocol.messages import Params, encode
+from mcpfleet.runtime.budget import LARGE, OverBudget
 
 log = logging.getLogger(__name__)
 
 _LABEL = "[a-z0-9-]{1,63}"
 _MCP_PATH = re.compile(f"/agents/({_LABEL})(?:/services/({_LABEL}))?/mcp/?")
 _ANY_PATH = re.compile(f"/agents/({_LABEL})(?:/services/({_LABEL}))?")
-_LOOPBACK_ORIGIN = re.compile(r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_SERVICE_ACCOUNT = re.compile(f"system:serviceaccount:({_LABEL}):")
 _FORWARDING_MARGIN = 1 << 20
 
 
@@ -56,13 +58,13 @@ class Gateway:
         tracer: Tracer | None = None,
         catalogues: CatalogueMethods | None = None,
         make_pipeline: Callable[[Peers, Dispatcher, Recorder], Pipeline] = Pipeline,
+        limits: ServerLimits | None = None,
     ) -> None:
-        """A bridge gives the last two."""
+        """A bridge gives its own `catalogues` and `make_pipeline`."""
         self._fleet = fleet
         self._access = access
-        self._origins = {origin.lower().rstrip("/") for origin in origins}
+        self._cors = Cors(origins)
         self._recorder = Recorder(audit, tracer)
-        self._bodies = Bodies()
         seal, session_states = Seal(replicas.key), SessionStates()
         self.streams = Streams(fleet)
         self.suspended = SuspendedCalls()
@@ -75,9 +77,8 @@ class Gateway:
         self._endpoint = Endpoint(
             pipeline, dispatcher, catalogues, self.streams, session_states, peers, seal, self._recheck
         )
-        self._server = HttpServer(self._handle)
-        self.draining = False
-        """Once set, each response closes its connection, so that callers move to other replicas."""
+        self._handover = handover.SessionHandover(replicas, seal, session_states)
+        self._server = HttpServer(self._handle, limits)
 
     async def listen(self, host: str, port: int, ssl_context: ssl.SSLContext | None = None) -> None:
         # Once glibc has freed a block this large, it reuses smaller ones and stops mapping each anew.
@@ -85,9 +86,17 @@ class Gateway:
         bytes(31 << 20)
         await self._server.open(host, port, ssl_context)
 
+    async def adopt_sessions(self) -> None:
+        """Takes over what the other replicas know of legacy sessions."""
+        await self._handover.fetch()
+
+    def start_draining(self) -> None:
+        """From now on each response closes its connection, so that callers move to other replicas."""
+        self._server.draining = True
+
     async def close(self, grace: float) -> None:
         """Calls in flight get `grace` seconds to finish."""
-        self.draining = True
+        self.start_draining()
         end = monotonic() + grace
         self.streams.close()
         while len(self.suspended) and monotonic() < end - grace / 2:  # Their answers must still get in.
@@ -96,78 +105,105 @@ class Gateway:
         self.suspended.close()
         await self._peers.forwarder.close()
 
-    def route(self, request: web.BaseRequest, caller: Caller) -> Awaitable[web.StreamResponse]:
+    def route(self, request: Request, caller: Caller) -> Awaitable[Response]:
         if match := _MCP_PATH.fullmatch(request.path):
             return self.serve(request, caller, *match.groups())
-        return views.handle(request, caller, self._fleet, self._access)
+        return self._serve_rest(request, caller)
 
     def serve(
-        self, request: web.BaseRequest, caller: Caller, namespace: str, name: str | None
-    ) -> Awaitable[web.StreamResponse]:
+        self, request: Request, caller: Caller, namespace: str, name: str | None
+    ) -> Awaitable[Response]:
         """One MCP request, to an agent or to one of its services."""
         return self._serve(RequestContext(request, caller, namespace, name))
 
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        caller = forwarded = None
+    async def _handle(self, request: Request) -> Response:
+        caller = None
         try:
-            if (origin := request.headers.get("Origin")) is not None:
-                self._check_origin(origin)
+            origin = request.headers.get("Origin")
+            if origin is not None and (preflight := self._cors.check(request, origin)):
+                return preflight
             if request.path == forwarding.PATH:
-                forwarded = self._peers.forwarder.admit(request)
-                self._server.admit(request.protocol)
-                response = await self._serve(forwarded)
-            elif request.path == "/" and request.method == "GET":
-                response = views.sign_of_life()
-            else:
-                caller = await self._access.authenticate(_token(request))
-                self._server.admit(request.protocol)
-                response = await self.route(request, caller)
+                return await self._serve(self._peers.forwarder.admit(request))
+            if request.path == handover.PATH:
+                return self._handover.answer(request)
+            if request.path == "/" and request.method == "GET":
+                return views.sign_of_life()
+            caller = await self._access.authenticate(_token(request))
+            request.admit()
+            return await self.route(request, caller)
         except Refused as refused:
-            response = self._refuse(request, caller, refused)
+            return self._refuse(request, caller, refused)
         except Exception as error:
-            # Its text could quote a request or a reply.
+            # The exception's text is left out, since it could quote a request or a reply.
             log.error(
                 "A request failed",
                 exc_info=(type(error), type(error).__new__(type(error)), error.__traceback__),
             )
-            response = self._refuse(request, caller, Refused(500, "The gateway failed. Its log has more."))
-        if forwarded and not response.prepared:
-            # Without its receipt, the other replica would take it that nothing has run here.
-            response.headers.update(forwarded.writer.headers)
-        if self.draining:
-            response.force_close()
-        return response
+            if request.started:
+                request.abort()
+            return self._refuse(request, caller, Refused(500, "The gateway failed. Its log has more."))
 
-    async def _serve(self, context: RequestContext) -> web.StreamResponse:
-        request, writer, held = context.http, context.writer, 0
+    async def _serve(self, context: RequestContext) -> Response:
+        request, writer = context.http, context.writer
+        writer.budget = budget = self._fleet.runtime.budget(context.namespace)
+        context.charge = charge = RequestCharge(budget)
         try:
             context.directory = await self._directory(context)
+            request.admit(budget)
             if request.method not in ("POST", "GET", "DELETE"):
                 raise Refused(405, "An MCP endpoint takes POST, GET and DELETE.")
-            context.body = await self._bodies.read(
-                request, context.namespace, _FORWARDING_MARGIN if context.hops else 0
-            )
-            held = len(context.body)
+            body = charge.take_small_body(request)
+            if body is None:
+                body = await charge.read_body(request, _FORWARDING_MARGIN if context.hops else 0)
+            context.body = body
             if context.hops:
-                self._peers.forwarder.unpack(context, context.body)
+                self._peers.forwarder.unpack(context, body)
+            del body
+            request.on_silence = writer.keep_alive
             try:
-                answer, status = await self._endpoint.answer(context), 200
+                reply, status = _reply(context, await self._endpoint.answer(context)), 200
             except RpcError as error:
-                pieces, status = self._error(context, error)
-            else:
-                if not isinstance(answer, (dict, list)):
-                    return answer
-                pieces = _result(context, answer)
-            whole = writer.whole(pieces, status)
-            return await writer.finish(pieces, status) if whole is None else whole
+                reply, status = self._error(context, error)
+            if isinstance(reply, Response):
+                return reply
+            try:
+                return writer.whole(reply, status) or await writer.finish(reply, status)
+            except OverBudget as failure:
+                if not context.recorded:
+                    raise Refused(429, failure.message, 1) from None
+                # A status of 429 would invite the caller to repeat a call that has run.
+                facts = {"reason": failure.reason, "mayHaveRun": True}
+                reply, status = self._error(context, RpcError(INTERNAL_ERROR, failure.message, facts))
+            return await writer.finish(reply, status)
         except Refused as refused:
-            return self._refuse(request, context.caller, refused, context)
+            response = self._refuse(request, context.caller, refused, context)
+            return await writer.finish([response.body]) if request.started else response
         finally:
             writer.close()
             if context.parked:
-                context.parked.add_done_callback(lambda _: self._bodies.release(context.namespace, held))
+                context.parked.add_done_callback(lambda _: charge.release())
             else:
-                self._bodies.release(context.namespace, held)
+                charge.release()
+
+    async def _serve_rest(self, request: Request, caller: Caller) -> Response:
+        """A view may span namespaces, so the caller's own is charged."""
+        account, writer = _SERVICE_ACCOUNT.match(caller.username), ResponseWriter(request)
+        writer.budget = budget = self._fleet.runtime.budget(
+            account[1] if account else f"user {caller.username}"
+        )
+        request.admit(budget)
+        charge = RequestCharge(budget)
+        try:
+            charge.add(REQUEST_BYTES)
+            response = await views.handle(request, caller, self._fleet, self._access, charge)
+        finally:
+            charge.release()
+        if len(response.body) <= LARGE:
+            return response
+        try:
+            return await writer.finish([response.body], response.status, response.headers)
+        except OverBudget as failure:
+            raise Refused(429, failure.message, 1) from None
 
     def _error(self, context: RequestContext, error: RpcError) -> tuple[Pieces, int]:
         if not context.recorded and not context.hops:
@@ -190,17 +226,13 @@ class Gateway:
         await self._access.authenticate(_token(context.http))
         return await self._directory(context)
 
-    def _check_origin(self, origin: str) -> None:
-        if origin.lower() not in self._origins and not _LOOPBACK_ORIGIN.fullmatch(origin):
-            raise Refused(403, "This Origin is not allowed. An administrator lists it with --allow-origin.")
-
     def _refuse(
         self,
-        request: web.BaseRequest,
+        request: Request,
         caller: Caller | None,
         refused: Refused,
         context: RequestContext | None = None,
-    ) -> web.Response:
+    ) -> Response:
         status = refused.status
         reason = HTTPStatus(status).phrase.title().replace(" ", "")
         where = _ANY_PATH.match(request.path)
@@ -218,12 +250,12 @@ class Gateway:
             headers["Allow"] = "POST, GET, DELETE"
         if refused.retry_after is not None:
             headers["Retry-After"] = str(math.ceil(refused.retry_after))
-        return web.Response(
-            body=encode(body), status=status, headers=headers, content_type="application/json"
-        )
+        return Response(encode(body), status, headers | JSON_HEADERS)
 
 
-def _result(context: RequestContext, answer: Params | Pieces) -> Pieces:
+def _reply(context: RequestContext, answer: Answer) -> Pieces | Response:
+    if isinstance(answer, Response):
+        return answer
     if isinstance(answer, dict):
         result = (
             revisions.for_modern(answer, context.method) if context.modern else revisions.for_legacy(answer)
@@ -232,7 +264,7 @@ def _result(context: RequestContext, answer: Params | Pieces) -> Pieces:
     return [b'{"jsonrpc":"2.0","id":%b,"result":' % encode(context.message.id), *answer, b"}"]
 
 
-def _token(request: web.BaseRequest) -> str:
+def _token(request: Request) -> str:
     # The API server's Service proxy keeps Authorization for itself.
     given = request.headers.get("Mcpfleet-Authorization") or request.headers.get("Authorization", "")
     scheme, _, token = given.partition(" ")

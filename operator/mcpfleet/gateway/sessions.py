@@ -2,18 +2,15 @@
 
 import secrets
 import time
-from dataclasses import dataclass
 from typing import Any
 
-from cachetools import LRUCache
+import msgspec
 
 from mcpfleet.gateway.seal import Sealed
 
 SESSION_HEADER = "Mcp-Session-Id"
 LIFETIME = 30 * 24 * 3600
-_BYTES_PER_AGENT = 4 << 20
-_AGENTS = 2000
-_ENDED = 20_000
+BYTES_PER_NAMESPACE, BYTES_IN_ALL = 4 << 20, 16 << 20
 _KEPT = {"elicitation": ("form", "url"), "sampling": ("tools", "context"), "roots": ()}
 
 
@@ -31,13 +28,16 @@ class McpSession(Sealed):
         return cls(time.time() + LIFETIME, secrets.token_hex(12), capabilities)
 
     @property
+    def began(self) -> float:
+        return self.expires - LIFETIME
+
+    @property
     def age(self) -> float:
-        return time.time() + LIFETIME - self.expires
+        return time.time() - self.began
 
 
-@dataclass(frozen=True, slots=True)
-class SessionState:
-    """What a session asked for after it began. Each replica is told."""
+class SessionState(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What a session asked for after it began. Every replica is told of each change."""
 
     level: str | None = None
     uris: frozenset[str] = frozenset()
@@ -46,32 +46,99 @@ class SessionState:
 _NONE = SessionState()
 
 
-class SessionStates:
-    """Bounded for each agent, so that one cannot push out another's."""
+class _Record(msgspec.Struct, array_like=True, gc=False):
+    began: float
+    changed: float = 0
+    state: SessionState | None = _NONE
+    """None once the session has ended."""
 
-    def __init__(self) -> None:
-        self._agents: LRUCache[str, LRUCache[str, SessionState]] = LRUCache(_AGENTS)
-        self._ended: LRUCache[str, bool] = LRUCache(_ENDED)
+    @property
+    def size(self) -> int:
+        uris = self.state.uris if self.state else ()
+        return 250 + sum(150 + len(uri) * (1 if uri.isascii() else 4) for uri in uris) + 400 * bool(uris)
+
+
+class _Table(msgspec.Struct, array_like=True):
+    """One namespace's sessions."""
+
+    records: dict[str, _Record] = {}
+    """The least recently used is first."""
+    complete_since: float = 0
+    """The latest beginning among the sessions whose state or end was evicted."""
+    size: int = 0
+
+
+class SessionStates:
+    """What this replica knows of sessions.
+
+    A session is served only if its state is known. That holds when it has a record, or when it began after
+    the time since which no state has been missed or evicted. The client of any other must initialize again.
+    """
+
+    def __init__(self, per_namespace: int = BYTES_PER_NAMESPACE, in_all: int = BYTES_IN_ALL) -> None:
+        self._per_namespace, self._in_all = per_namespace, in_all
+        self._complete_since = time.time()
+        self._tables: dict[str, _Table] = {}
+        self._size = 0
+
+    def is_live(self, namespace: str, session: McpSession) -> bool:
+        """Also counts as a use of the session, which keeps its record from being evicted."""
+        table = self._table(namespace)
+        if record := table.records.pop(session.id, None):
+            table.records[session.id] = record
+            return record.state is not None
+        if session.began <= max(self._complete_since, table.complete_since):
+            return False
+        self._put(table, session.id, _Record(session.began))
+        return True
 
     def get(self, namespace: str, session: McpSession | None) -> SessionState:
-        if session and namespace in self._agents:
-            return self._agents[namespace].get(session.id, _NONE)
-        return _NONE
+        record = self._table(namespace).records.get(session.id) if session else None
+        return (record and record.state) or _NONE
 
-    def set(self, namespace: str, session: McpSession, session_state: SessionState) -> None:
-        if namespace not in self._agents:
-            self._agents[namespace] = LRUCache(_BYTES_PER_AGENT, _size)
-        self._agents[namespace][session.id] = session_state
+    def set(self, namespace: str, session: McpSession, state: SessionState) -> None:
+        self._put(self._table(namespace), session.id, _Record(session.began, time.time(), state))
 
     def end(self, namespace: str, session: McpSession) -> None:
-        self._ended[session.id] = True
-        if namespace in self._agents:
-            self._agents[namespace].pop(session.id, None)
+        self._put(self._table(namespace), session.id, _Record(session.began, time.time(), None))
 
-    def has_ended(self, session: McpSession) -> bool:
-        """Of the latest ones. An older one is served again, to its own caller, as if it had not."""
-        return session.id in self._ended
+    def distrust_the_past(self) -> None:
+        """Until now, other replicas did not tell this one of changes."""
+        self._complete_since = time.time()
 
+    def snapshot(self) -> bytes:
+        """Everything that is known, for a replica that has just started."""
+        return msgspec.msgpack.encode((self._complete_since, self._tables))
 
-def _size(session_state: SessionState) -> int:
-    return 400 + sum(100 + len(uri) for uri in session_state.uris)
+    def merge(self, snapshot: bytes) -> None:
+        complete_since, tables = msgspec.msgpack.decode(snapshot, type=tuple[float, dict[str, _Table]])
+        self._complete_since = min(self._complete_since, complete_since)
+        for namespace, theirs in tables.items():
+            table = self._table(namespace)
+            table.complete_since = max(table.complete_since, theirs.complete_since)
+            for key, record in theirs.records.items():
+                known = table.records.get(key)
+                if not known or (known.state and (not record.state or record.changed > known.changed)):
+                    self._put(table, key, record)
+
+    def _table(self, namespace: str) -> _Table:
+        return self._tables.get(namespace) or self._tables.setdefault(namespace, _Table())
+
+    def _put(self, table: _Table, key: str, record: _Record) -> None:
+        replaced = table.records.pop(key, None)
+        table.records[key] = record
+        self._grow(table, record.size - (replaced.size if replaced else 0))
+        while table.size > self._per_namespace:
+            self._evict(table)
+        while self._size > self._in_all:  # The largest pays, so that it cannot push out a small one.
+            self._evict(max(self._tables.values(), key=lambda each: each.size))
+
+    def _evict(self, table: _Table) -> None:
+        record = table.records.pop(next(iter(table.records)))
+        self._grow(table, -record.size)
+        if record.state != _NONE:
+            table.complete_since = max(table.complete_since, record.began)
+
+    def _grow(self, table: _Table, size: int) -> None:
+        table.size += size
+        self._size += size

@@ -1,91 +1,106 @@
-"""The listening socket and its connections: their limits, and an end that fails no call."""
+"""An HTTP/1.1 server: the listening socket, the limits on its connections, and draining."""
 
 import asyncio
-import logging
+import socket
 import ssl
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from aiohttp import EMPTY_PAYLOAD, StreamReader, web
-from aiohttp.web_protocol import RequestHandler
+from mcpfleet.net.http_connection import HttpConnection, ServerLimits
+from mcpfleet.net.http_request import Request, Response
+from mcpfleet.runtime.budget import Budget
 
-CONNECTIONS_PER_ADDRESS = 8192
-ADMISSION_SECONDS = 60
-"""A connection that has not shown a valid token by then is closed."""
-MAX_HEAD_BYTES = 64 << 10
+_UNSENT_IN_KERNEL = 128 << 10
+"""Without a limit, the kernel buffers up to 4 MiB for each client that does not read."""
+_HANDSHAKE_SECONDS = 10
 _LAST_REQUEST_SECONDS = 1
-# aiohttp's own messages quote the request, and a caller could fill the log with them.
-_SILENT = logging.Logger("aiohttp.server", logging.CRITICAL)
 
 
-class _Connection(RequestHandler):
-    """aiohttp limits each header, but lets anyone make it hold megabytes of them."""
-
-    _body: StreamReader = EMPTY_PAYLOAD
-    _head_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        in_head, parsed = self._body.is_eof(), self._request_count
-        super().data_received(data)
-        if self._request_count != parsed:
-            self._head_bytes, self._body = 0, self._messages[-1][1]
-        elif in_head:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES and self.transport:
-                self.transport.abort()
-
-
-class HttpServer(web.Server):
-    def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
-        super().__init__(
-            handle,
-            handler_cancellation=True,
-            access_log=None,
-            logger=_SILENT,
-            auto_decompress=False,
-            max_field_size=32 << 10,
-        )
+class HttpServer:
+    def __init__(
+        self, handle: Callable[[Request], Awaitable[Response]], limits: ServerLimits | None = None
+    ) -> None:
+        """`handle` is cancelled when its client disconnects."""
+        self.handle = handle
+        self.limits = limits or ServerLimits()
+        self.draining = False
+        """Once set, each response closes its connection, so that clients move to other replicas."""
+        self.anonymous = Budget()
         self._socket: asyncio.Server | None = None
-        self._addresses: dict[RequestHandler, str] = {}
-        self._counts: Counter[str] = Counter()
-        self._strangers: dict[RequestHandler, asyncio.TimerHandle] = {}
+        self._ticker: asyncio.TimerHandle | None = None
+        self._connections: set[HttpConnection] = set()
+        self._anonymous: dict[HttpConnection, None] = {}
+        """The connections that no namespace is charged for, oldest first."""
+        self._by_address: Counter[str] = Counter()
 
-    def __call__(self) -> RequestHandler:
-        return _Connection(self, loop=self._loop, **self._kwargs)
-
-    async def open(self, host: str, port: int, context: ssl.SSLContext | None) -> None:
-        self._socket = await self._loop.create_server(self, host, port, ssl=context, backlog=2048)
-
-    def admit(self, connection: RequestHandler) -> None:
-        if timer := self._strangers.pop(connection, None):
-            timer.cancel()
+    async def open(self, host: str, port: int, context: ssl.SSLContext | None = None) -> None:
+        self._socket = await asyncio.get_running_loop().create_server(
+            lambda: HttpConnection(self),
+            host,
+            port,
+            ssl=context,
+            ssl_handshake_timeout=_HANDSHAKE_SECONDS if context else None,
+            backlog=2048,
+        )
+        for listener in self._socket.sockets:  # Accepted sockets inherit the option.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_IN_KERNEL)
 
     async def close(self, grace: float) -> None:
+        """Requests in flight get `grace` seconds to finish."""
+        self.draining = True
         if self._socket:
             self._socket.close()
         with suppress(TimeoutError):
             async with asyncio.timeout(grace):
-                # Closing a connection as its caller sends on it would fail that call.
+                # Closing an idle connection just as its client sends on it would fail that request.
                 for _ in range(20):
-                    if self.connections:
+                    if self._connections:
                         await asyncio.sleep(_LAST_REQUEST_SECONDS / 20)
-                self.pre_shutdown()
-                await self.shutdown(None)
-        for connection in self.connections:
-            connection.force_close()
+                while tasks := self._close_idle():
+                    await asyncio.wait(tasks)
+        tasks = self._close_idle()
+        for connection in list(self._connections):
+            if connection.task:
+                connection.abort()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
-    def connection_made(self, handler: RequestHandler, transport: asyncio.Transport) -> None:
-        super().connection_made(handler, transport)
-        address = self._addresses[handler] = (transport.get_extra_info("peername") or ("",))[0]
-        self._counts[address] += 1
-        patience = ADMISSION_SECONDS if self._counts[address] <= CONNECTIONS_PER_ADDRESS else 0
-        self._strangers[handler] = self._loop.call_later(patience, transport.abort)
+    def opened(self, connection: HttpConnection) -> None:
+        self._connections.add(connection)
+        self._anonymous[connection] = None
+        self._by_address[connection.address] += 1
+        if self._by_address[connection.address] > self.limits.connections_per_address:
+            connection.abort()
+        if not self._ticker:
+            self._tick_later()
 
-    def connection_lost(self, handler: RequestHandler, exc: BaseException | None = None) -> None:
-        super().connection_lost(handler, exc)
-        self.admit(handler)
-        address = self._addresses.pop(handler)
-        self._counts[address] -= 1
-        if not self._counts[address]:
-            del self._counts[address]
+    def charged(self, connection: HttpConnection) -> None:
+        if connection.budget is not self.anonymous:
+            self._anonymous.pop(connection, None)
+        # Refusing the newest would let anyone without a token lock every caller out.
+        while self.anonymous.held > self.limits.anonymous_bytes:
+            next(iter(self._anonymous)).abort()
+
+    def closed(self, connection: HttpConnection) -> None:
+        self._connections.remove(connection)
+        self._anonymous.pop(connection, None)
+        self._by_address[connection.address] -= 1
+        if not self._by_address[connection.address]:
+            del self._by_address[connection.address]
+
+    def _close_idle(self) -> list[asyncio.Task[None]]:
+        """Returns the handlers of the other connections."""
+        for connection in list(self._connections):
+            if not connection.task:
+                connection.close()
+        return [connection.task for connection in self._connections if connection.task]
+
+    def _tick_later(self) -> None:
+        self._ticker = asyncio.get_running_loop().call_later(self.limits.tick_seconds, self._tick)
+
+    def _tick(self) -> None:
+        self._ticker = None
+        if self._connections:
+            self._tick_later()
+        for connection in list(self._connections):
+            connection.tick()

@@ -3,6 +3,7 @@
 The operator judges the catalogue and the health, so here both come straight from the process.
 """
 
+import re
 import secrets
 from contextlib import suppress
 from weakref import WeakKeyDictionary
@@ -25,6 +26,7 @@ from mcpfleet.upstream.connection import Connection
 _PROBE_SECONDS = 300
 _COOKIE = "mcpfleet-run"
 """Names the process that a connection of the operator has met, so that a quick restart hides no crash."""
+_COOKIE_VALUE = re.compile(rf"\b{_COOKIE}=(\w+)")
 _RESTARTED = Failure("ProcessExited", "The server was restarted. See the logs of its Pod.")
 
 
@@ -40,7 +42,8 @@ class LiveCatalogues:
             self._ends[run] = Failure(service.health.reason, service.health.message)
 
     async def discover(self, context: RequestContext) -> Answer:
-        service, met = _service(context), context.http.cookies.get(_COOKIE)
+        service, cookie = _service(context), _COOKIE_VALUE.search(context.http.headers.get("Cookie", ""))
+        met = cookie and cookie[1]
         if met and met != self._runs.get(service):
             raise _not_ready(self._ends.get(met, _RESTARTED))
         connection = await _connection(service)

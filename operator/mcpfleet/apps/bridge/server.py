@@ -7,8 +7,6 @@ import signal
 from collections.abc import Sequence
 from functools import partial
 
-from aiohttp import web
-
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.apps.bridge.methods import LiveCatalogues, explain, resolve
 from mcpfleet.apps.bridge.processes import NAMESPACE, Processes
@@ -17,6 +15,8 @@ from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.pipeline.pipeline import Pipeline
 from mcpfleet.gateway.ports import OPERATOR_UID, Caller, Refused, Right
 from mcpfleet.gateway.server import Gateway
+from mcpfleet.net.http_request import Request, Response
+from mcpfleet.net.http_server import HttpServer
 from mcpfleet.upstream.targets import PROCESS_HEADER, Launcher
 
 _OPERATOR = Caller("mcpfleet", OPERATOR_UID)
@@ -77,14 +77,14 @@ class _Bridge(Gateway):
                 if stream.context.only == service.name:
                     stream.end()  # That makes the operator check at once.
 
-    async def route(self, request: web.BaseRequest, caller: Caller) -> web.StreamResponse:
+    async def route(self, request: Request, caller: Caller) -> Response:
         if (key := request.headers.get(PROCESS_HEADER)) is None:
             return await self.serve(request, caller, NAMESPACE, self._processes.shared.name)
         claim, release = request.headers.get("Mcp-Method") == "server/discover", request.method == "DELETE"
         with self._processes.use(key, claim, release) as service:
             if service and not release:
                 return await self.serve(request, caller, NAMESPACE, service.name)
-            return web.Response(status=204 if service else 404)
+            return Response(status=204 if service else 404)
 
 
 async def run_bridge(
@@ -97,16 +97,15 @@ async def run_bridge(
     processes = Processes(launcher, spec)
     bridge, service = _Bridge(processes, digest), processes.shared
 
-    async def probe(request: web.BaseRequest) -> web.Response:
+    async def probe(request: Request) -> Response:
         passed = service.settled if request.path == "/started" else service.health.ready
-        return web.Response(status=200 if passed else 503, text=service.health.reason)
+        return Response(service.health.reason.encode(), 200 if passed else 503)
 
-    probes = web.ServerRunner(web.Server(probe, access_log=None))
+    probes = HttpServer(probe)
     try:
-        await probes.setup()
         await bridge.listen(host, port)
-        await web.TCPSite(probes, host, port + 1).start()
+        await probes.open(host, port + 1)
         await stopping.wait()
         await bridge.close(drain_seconds)
     finally:
-        await asyncio.gather(probes.cleanup(), processes.fleet.close())
+        await asyncio.gather(probes.close(0), processes.fleet.close())

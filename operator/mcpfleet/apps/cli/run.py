@@ -23,6 +23,7 @@ from mcpfleet.kube.login import is_loopback
 from mcpfleet.net.addresses import AddressRule
 from mcpfleet.observability.logs import configure_logs
 from mcpfleet.observability.traces import tracing
+from mcpfleet.runtime.budget import DEFAULT_MEMORY_LIMIT, MIB
 from mcpfleet.runtime.failure import Failure
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -110,6 +111,13 @@ def _many(*names: str, parse: Callable[[str], object], **settings: Any) -> Calla
     default=10,
     metavar="SECONDS",
     help="How long a token or grant is trusted before it is checked again.",
+)
+@option(
+    "--memory-limit",
+    type=click.IntRange(64 * MIB),
+    default=DEFAULT_MEMORY_LIMIT,
+    metavar="BYTES",
+    help="The container's memory limit. Namespaces share half of it.",
 )
 @option(
     "--drain-delay",

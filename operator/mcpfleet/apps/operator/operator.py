@@ -33,6 +33,7 @@ from mcpfleet.observability import service_metrics
 from mcpfleet.observability.audit import AuditLog
 from mcpfleet.observability.logs import log_sink
 from mcpfleet.observability.metrics import export_lost_lines
+from mcpfleet.runtime.budget import MemoryPool
 from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.runtime.work_queue import WorkQueue
 
@@ -88,7 +89,9 @@ class Operator:
         election = LeaderElector(kube, installation, own)
         replicas = LeaseReplicas(kube, installation, own, key, lambda: election.leading)
         access = KubernetesAccess(kube, ReviewPolicy(settings.access_ttl), self._ready)
-        fleet = Fleet(self._policy, settings.public_url, settings.store_namespace)
+        fleet = Fleet(
+            self._policy, settings.public_url, settings.store_namespace, MemoryPool(settings.memory_limit)
+        )
         make_runner = LocalServers if settings.local else partial(self._workloads, key, election)
         controller = Controller(
             kube,
@@ -127,6 +130,7 @@ class Operator:
 
         await controller.wait_until_ready()
         await replicas.present()
+        await gateway.adopt_sessions()
         self._ready.set()
         self._probes.unready = None
         fields = {"version": __version__, "endpoint": settings.public_url, "services": len(fleet.services)}
@@ -145,7 +149,7 @@ class Operator:
         return Workloads(kube, self._policy, pods, settings.scopes, key, lambda: election.leading, queue)
 
     async def _drain(self, gateway: Gateway) -> None:
-        gateway.draining = True
+        gateway.start_draining()
         delay = self._settings.drain_delay
         if delay is None:
             delay = _DRAIN_DELAY_IN_A_POD if self._kube.login.in_cluster else 0

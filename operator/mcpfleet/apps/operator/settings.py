@@ -45,6 +45,7 @@ class Settings:
     tls_key: Path | None
     audit: bool
     access_ttl: float
+    memory_limit: int
     drain_delay: float | None
     drain_timeout: float
     image: str

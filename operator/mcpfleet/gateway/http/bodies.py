@@ -1,62 +1,74 @@
-"""Reads request bodies, within limits on their size, their time and their memory."""
+"""Reads a request's body, within the limits on its size and its time, and charges the caller for it."""
 
 import asyncio
-from collections import Counter
-
-from aiohttp import web
+import io
 
 from mcpfleet.gateway.ports import Refused
+from mcpfleet.net.http_request import Request
+from mcpfleet.runtime.budget import SMALL, Budget, OverBudget
 
 MAX_REQUEST_BYTES = 16 << 20
-SMALL = 32 << 10
-"""Requests up to this size are bounded by the limits on calls, streams and connections."""
 MAX_HELD_BYTES = 64 << 20
-"""For one agent's large requests together, from their first byte to the end of their call."""
+"""For the bodies of one namespace's large requests together, from their heads to the end of their calls."""
 READ_SECONDS = 60
+REQUEST_BYTES = 16 << 10
+"""What any request holds: its task, its context, and a small reply."""
+_COPIES = 2
+"""A call holds the body as it came, and again as it is sent to the server."""
 
 
-class Bodies:
-    def __init__(self) -> None:
-        self._held: Counter[str] = Counter()
+class RequestCharge:
+    """What one request holds of its namespace's budget, until its call has ended."""
 
-    async def read(self, request: web.BaseRequest, namespace: str, margin: int = 0) -> bytes:
-        """Counts a large body until `release`."""
-        content, limit = request.content, MAX_REQUEST_BYTES + margin
-        if content.is_eof() and content.total_bytes <= SMALL:
-            return content.read_nowait()
-        chunks, size, counted = [], 0, 0
+    __slots__ = ("_body", "_held", "budget")
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self._held = self._body = 0
+
+    def add(self, size: int) -> None:
+        """Raises `Refused` when the namespace has no room."""
+        if not self.budget.fits(size):
+            raise Refused(429, OverBudget().message, 1)
+        self.budget.add(size)
+        self._held += size
+
+    def release(self) -> None:
+        self.budget.add(-self._held)
+        self.budget.request_bytes -= self._body
+        self._held = self._body = 0
+
+    def take_small_body(self, request: Request) -> bytes | None:
+        """The usual case, which needs no waiting. None when `read_body` is needed."""
+        if not request.complete or len(request.buffer) > SMALL:
+            return None
+        self.add(REQUEST_BYTES + request.head_bytes + _COPIES * len(request.buffer))
+        body, request.buffer = request.buffer, b""
+        return bytes(body)
+
+    async def read_body(self, request: Request, margin: int = 0) -> bytes:
+        """`margin` is how far the body may pass the limit. Raises `Refused`."""
+        body, counted = io.BytesIO(), int(request.headers.get("Content-Length", 0))
+        self._add_body(counted, counted, margin)
+        self.add(REQUEST_BYTES + request.head_bytes)
         try:
-            _check_size(request.content_length or 0, limit)
-            if request.headers.get("Expect", "").lower() == "100-continue":
-                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                request.writer.output_size = 0
             async with asyncio.timeout(READ_SECONDS):
-                while chunk := await content.readany():
-                    chunks.append(chunk)
-                    size += len(chunk)
-                    _check_size(size, limit)
-                    if size > SMALL:
-                        self._held[namespace] += size - counted
+                while chunk := await request.read():
+                    if (size := body.tell() + len(chunk)) > counted:
+                        self._add_body(size, size - counted, margin)
                         counted = size
-                        if self._held[namespace] > MAX_HELD_BYTES:
-                            raise Refused(429, _TOO_MUCH_HELD, 1)
-        except BaseException as error:
-            self.release(namespace, counted)
-            if isinstance(error, TimeoutError):
-                raise Refused(408, f"The request's body did not arrive within {READ_SECONDS} s.") from None
-            if isinstance(error, web.RequestPayloadError):
-                raise Refused(400, "The request's body is not valid HTTP.") from None
-            raise
-        return b"".join(chunks)
+                    body.write(chunk)
+        except TimeoutError:
+            raise Refused(408, f"The request's body did not arrive within {READ_SECONDS} s.") from None
+        return body.getvalue()
 
-    def release(self, namespace: str, size: int) -> None:
+    def _add_body(self, size: int, growth: int, margin: int) -> None:
+        if size > MAX_REQUEST_BYTES + margin:
+            raise Refused(413, f"The request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB.")
         if size > SMALL:
-            self._held -= Counter({namespace: size})
-
-
-_TOO_MUCH_HELD = f"This agent's large requests in flight are over the limit of {MAX_HELD_BYTES >> 20} MiB."
-
-
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise Refused(413, f"The request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB.")
+            self.budget.request_bytes += size - self._body
+            self._body = size
+            if self.budget.request_bytes > MAX_HELD_BYTES:
+                limit = f"the limit of {MAX_HELD_BYTES >> 20} MiB"
+                raise Refused(429, f"This agent's large requests in flight are over {limit}.", 1)
+        self.add(_COPIES * growth)

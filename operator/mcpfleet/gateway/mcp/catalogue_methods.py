@@ -3,17 +3,18 @@
 import asyncio
 from typing import Protocol
 
-from aiohttp import web
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from msgspec import Raw
 
 from mcpfleet.fleet.directory import Directory
 from mcpfleet.gateway.context import RequestContext, invalid
 from mcpfleet.gateway.http.response_writer import Pieces
+from mcpfleet.net.http_request import Response
 from mcpfleet.protocol import revisions
-from mcpfleet.protocol.messages import Params, encode, value
+from mcpfleet.protocol.messages import Params, encode
 from mcpfleet.upstream.entries import KINDS
 
-Answer = Params | Pieces | web.StreamResponse
+Answer = Params | Pieces | Response
 """A result, a result's JSON in pieces, or the whole response."""
 
 CAPABILITIES: Params = {
@@ -26,6 +27,7 @@ CAPABILITIES: Params = {
 """Fixed, since a client reads them once and services come and go."""
 MAX_INSTRUCTIONS = 64 << 10
 _LISTED_IN_ONE_GO = 64 << 10
+_NO_CURSOR = [Raw(b"null"), Raw(b'""')]
 _KINDS = {kind.method: kind for kind in KINDS}
 _MODERN_LIST_END = b"]," + encode(revisions.for_modern(dict(revisions.CACHEABLE), ""))[1:]
 
@@ -42,7 +44,7 @@ class CachedCatalogues:
         return versions | revisions.CACHEABLE | describe(context.directory)
 
     async def list(self, context: RequestContext) -> Answer:
-        if value(context.params, "cursor"):
+        if context.params.get("cursor", _NO_CURSOR[0]) not in _NO_CURSOR:
             raise invalid("Lists come whole here, so no cursor is valid.")
         kind, directory = _KINDS[context.method], context.directory
         pieces: Pieces = [b'{"%b":[' % kind.field.encode()]

@@ -3,11 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import msgspec
-from aiohttp import web
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
 
 from mcpfleet.fleet.directory import Directory, Unresolved
@@ -23,6 +21,7 @@ from mcpfleet.gateway.pipeline.pipeline import Pipeline
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.gateway.seal import Seal
 from mcpfleet.gateway.sessions import SESSION_HEADER, McpSession, SessionState, SessionStates
+from mcpfleet.net.http_request import Response
 from mcpfleet.protocol import messages
 from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError
 from mcpfleet.protocol.messages import LOG_LEVELS, Params, value
@@ -91,14 +90,14 @@ class Endpoint:
         raise RpcError(METHOD_NOT_FOUND, f"There is no method {context.method[:100]!r} in this revision.")
 
     async def _take(self, context: RequestContext) -> Answer:
-        """A notification, or the answer to a question."""
+        """A notification, or the answer to an input request."""
         if context.method == "notifications/cancelled":
             await self._pipeline.cancellations.cancel(context)
         elif not context.method and (peer := self._dispatcher.take_answer(context)):
             with suppress(PeerGone, Failure):
                 return await self._peers.forwarder.forward(context, peer, _ANSWER_FORWARD_SECONDS)
             raise Refused(410, "The replica that asked this question has ended, and its call with it.")
-        return web.Response(status=202, headers=context.writer.headers)
+        return Response(status=202)
 
     async def _complete(self, context: RequestContext) -> Answer:
         try:
@@ -115,7 +114,7 @@ class Endpoint:
 
     async def _initialize(self, context: RequestContext) -> Answer:
         asked = value(context.params, "protocolVersion", str)
-        session = McpSession.begin(value(context.params, "capabilities", dict) or {})
+        session = McpSession.begin(context.decoded("capabilities", dict) or {})
         context.writer.headers[SESSION_HEADER] = self._seal.close(session, context.holder)
         version = asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
         return {"protocolVersion": version, "serverInfo": messages.IMPLEMENTATION} | describe(
@@ -125,7 +124,7 @@ class Endpoint:
     def _open_session(self, context: RequestContext) -> None:
         if text := context.headers.get(SESSION_HEADER):
             context.session = self._seal.open(McpSession, text, context.holder)
-            if not context.session or self._session_states.has_ended(context.session):
+            if not context.session or not self._session_states.is_live(context.namespace, context.session):
                 raise Refused(404, "This session has ended, or is not this caller's. Initialize again.")
 
     async def _end_session(self, context: RequestContext) -> Answer:
@@ -136,7 +135,7 @@ class Endpoint:
         await asyncio.shield(
             asyncio.gather(self._peers.sessions.end_session(context), self._peers.forwarder.tell_all(context))
         )
-        return web.Response(headers=context.writer.headers)
+        return Response()
 
     async def _set_level(self, context: RequestContext) -> Answer:
         level = value(context.params, "level", str)
@@ -156,7 +155,9 @@ class Endpoint:
 
     async def _update_session(self, context: RequestContext, **changes: Any) -> Answer:
         session = _session_of(context)
-        session_state = replace(self._session_states.get(context.namespace, session), **changes)
+        session_state = msgspec.structs.replace(
+            self._session_states.get(context.namespace, session), **changes
+        )
         self._session_states.set(context.namespace, session, session_state)
         await self._streams.update_session(session, session_state)
         await self._peers.forwarder.tell_all(context)
@@ -177,7 +178,7 @@ class Endpoint:
         return await context.writer.finish()
 
     async def _listen(self, context: RequestContext) -> Answer:
-        wanted = value(context.params, "notifications", _Filter)
+        wanted = context.decoded("notifications", _Filter)
         if wanted is None:
             raise invalid("params.notifications must be an object, and its resourceSubscriptions URIs.")
         uris = wanted.resource_subscriptions or frozenset()

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 import aiohttp
 import msgspec
-from aiohttp import web
 from cachetools import TTLCache
 from multidict import CIMultiDict
 
 from mcpfleet.gateway.context import RequestContext
-from mcpfleet.gateway.http import response_writer
+from mcpfleet.gateway.http.response_writer import EVENTS, ONE_LINE
 from mcpfleet.gateway.ports import Caller, Refused, Replicas
 from mcpfleet.gateway.seal import Seal, Sealed
+from mcpfleet.net.http_request import STREAMED, Request, Response
+from mcpfleet.runtime.budget import READ_BUFFERS
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
 
@@ -23,6 +24,8 @@ PATH = "/replica"
 HEADER = "Mcpfleet-Replica"
 MAX_HOPS = 2
 _CONNECT_SECONDS = 2
+_SILENT_SECONDS = 30
+"""A live replica sends a keep-alive well within this time."""
 _VALID_SECONDS = 120
 _RECEIPTS_KEPT = 100_000
 _FORWARDED_HEADERS = ("mcp-", "traceparent", "tracestate", "baggage")
@@ -56,7 +59,9 @@ class Forwarder:
     def backend(self, peer: str) -> "ReplicaBackend":
         return ReplicaBackend(self, peer)
 
-    async def forward(self, context: RequestContext, peer: str, patience: float) -> web.StreamResponse:
+    async def forward(self, context: RequestContext, peer: str, patience: float) -> Response:
+        request = context.http
+        keep_alive, request.on_silence = request.on_silence, None  # The peer's keep-alives are relayed.
         try:
             async with asyncio.timeout(patience + _CONNECT_SECONDS):
                 response = await self._send(context, peer)
@@ -67,15 +72,18 @@ class Forwarder:
             raise Unreached from None
         except (aiohttp.ClientError, TimeoutError):
             raise Failure("ReplicaLost", "The replica that held this call stopped answering.") from None
-        async with response:
-            return await _pipe(response, context)
+        else:
+            async with response:
+                return await _pipe(response, context)
+        finally:
+            request.on_silence = keep_alive
 
     async def tell_all(self, context: RequestContext) -> None:
         """For what any replica may need to know. One that is away misses it."""
         if not context.hops:
             await asyncio.gather(*(self._tell(context, peer) for peer in await self._replicas.peers()))
 
-    def admit(self, request: web.BaseRequest) -> RequestContext:
+    def admit(self, request: Request) -> RequestContext:
         """A forwarded request, with its body still to be read and unpacked."""
         identity = self._seal.open(ForwardedIdentity, request.headers.get(HEADER, ""), self.own)
         if not identity:
@@ -144,7 +152,7 @@ class ReplicaBackend:
     forwarder: Forwarder
     peer: str
 
-    async def call(self, context: RequestContext, deadline: float) -> web.StreamResponse:
+    async def call(self, context: RequestContext, deadline: float) -> Response:
         """Raises `PeerGone` or `Failure`."""
         return await self.forwarder.forward(context, self.peer, deadline - time.monotonic())
 
@@ -155,18 +163,28 @@ class Unreached(Failure):
 
 
 def _accepted(context: RequestContext) -> str:
-    return "*/*" if context.writer.takes_events else "application/json"
+    """The caller's Accept header, reduced to what the peer's response depends on."""
+    writer = context.writer
+    if context.http.started and not writer.is_event_stream:
+        return "application/json"
+    return EVENTS if writer.names_events else "*/*" if writer.takes_events else "application/json"
 
 
-async def _pipe(source: aiohttp.ClientResponse, context: RequestContext) -> web.StreamResponse:
-    kept = ("Content-Type", "Content-Length", "Cache-Control", "Retry-After", "X-Accel-Buffering")
-    headers = {name: source.headers[name] for name in kept if name in source.headers}
-    response = web.StreamResponse(status=source.status, headers=headers | context.writer.headers)
+async def _pipe(source: aiohttp.ClientResponse, context: RequestContext) -> Response:
+    request, budget = context.http, context.charge.budget
+    # A keep-alive may have opened an event stream before the call was placed.
+    as_event = context.writer.is_event_stream and source.content_type != EVENTS
+    if as_event:
+        request.send(b"data: ")
+    elif not request.started:
+        kept = ("Content-Type", "Cache-Control", "Retry-After", "X-Accel-Buffering")
+        headers = {name: source.headers[name] for name in kept if name in source.headers}
+        request.start(source.status, headers, source.content_length)
     try:
-        await response.prepare(context.http)
-        while chunk := await within(source.content.readany(), 2 * response_writer.KEEP_ALIVE_SECONDS):
-            await response_writer.write(context.http, response, chunk)
-    except (aiohttp.ClientError, TimeoutError, ConnectionError):
-        if context.http.transport:
-            context.http.transport.abort()  # Half a reply must not look whole.
-    return response
+        while chunk := await within(source.content.readany(), _SILENT_SECONDS):
+            with budget.sending(len(chunk) + READ_BUFFERS):
+                await request.write_all([chunk.translate(ONE_LINE) if as_event else chunk])
+    except (aiohttp.ClientError, TimeoutError):
+        request.abort()
+    request.send(b"\n\n" if as_event else b"")
+    return STREAMED

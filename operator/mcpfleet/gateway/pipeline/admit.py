@@ -2,11 +2,14 @@
 
 from mcpfleet.gateway.pipeline.call import Call, Outcome, Refusal, Stage, Suspended
 from mcpfleet.protocol.errors import Throttled
+from mcpfleet.runtime.budget import TLS_BYTES
 
 
 class Admit(Stage):
     def enter(self, call: Call) -> None:
         service = call.service
+        if (service.settings.url or "").startswith("https"):
+            call.context.charge.add(TLS_BYTES)  # Each call in flight has a connection of its own.
         service.quota.enter(
             call.context.caller.username, call.route.name, service.owner.quota if service.owner else None
         )

@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
-from aiohttp import web
-
 from mcpfleet.fleet.backends.base import Backend
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.pipeline.route import Route
+from mcpfleet.net.http_request import Response
 from mcpfleet.protocol.errors import RpcError
 from mcpfleet.protocol.messages import Fields, Params
 from mcpfleet.runtime.failure import Failure
@@ -53,7 +52,7 @@ class Refusal:
 class Forward:
     """Another replica has answered the call, and recorded it."""
 
-    response: web.StreamResponse
+    response: Response
 
 
 @dataclass(slots=True)

@@ -54,7 +54,7 @@ class _Detached:
     async def _run(self) -> Fields:
         result = await self.exchange.run()
         if not self.attended.is_set():  # The server did not wait for its answer.
-            with self.exchange.call.service.budget.sending(sum(map(len, result.values()))):
+            with self.exchange.budget.sending(sum(map(len, result.values()))):
                 await within(self.attended.wait(), ANSWER_SECONDS)
         return result
 

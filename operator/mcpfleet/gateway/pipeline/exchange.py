@@ -16,7 +16,7 @@ from mcpfleet.gateway.pipeline.route import PARAMS
 from mcpfleet.protocol import errors, input_requests, messages
 from mcpfleet.protocol.errors import RpcError
 from mcpfleet.protocol.messages import Fields, Params, is_wanted
-from mcpfleet.runtime.budget import LARGE
+from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.coalesced_timer import CoalescedTimer
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
@@ -84,7 +84,9 @@ class Exchange:
             for request in self.input_requests.values():
                 if not request.answer.done():
                     request.answer.set_result(RpcError(errors.INTERNAL_ERROR, "The call has ended."))
-        return self._filter.result(result)
+        result = self._filter.result(result)
+        self.budget.check(sum(map(len, result.values())))
+        return result
 
     async def retry(self, answers: Params, state: Raw | None) -> Fields:
         """Repeats the request for a modern server that has returned `input_required`."""
@@ -125,6 +127,10 @@ class Exchange:
     def owner(self) -> str:
         context = self.call.context
         return f"{context.user}\n{context.headers.get(CALLER_HEADER, '')}"
+
+    @property
+    def budget(self) -> Budget:
+        return self.call.context.charge.budget
 
     @property
     def account(self) -> str:
@@ -168,17 +174,18 @@ class Exchange:
             raise RpcError(errors.INVALID_REQUEST, "This call can take no further question.")
         try:
             params = self._filter.params(params)
+            self.budget.check(size := sum(map(len, params.values())))
         except Failure as failure:
             raise RpcError(errors.INVALID_REQUEST, failure.message) from None
         if not self.input_requests:
             self._deadline.pause()
         self._asked += 1
-        key, size = str(self._asked), sum(map(len, params.values()))
+        key = str(self._asked)
         request = InputRequest(method, params, asyncio.get_running_loop().create_future())
         self.input_requests[key] = request
         try:
             tell(request)
-            with self.call.service.budget.sending(size if size > LARGE else 0):
+            with self.budget.sending(size):
                 answer = await asyncio.shield(request.answer)
         finally:
             request.answer.cancel()  # If it is still open, nobody waits for it.

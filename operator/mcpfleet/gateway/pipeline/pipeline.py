@@ -10,8 +10,6 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 
-from aiohttp import web
-
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.peers.peers import Peers
@@ -33,6 +31,7 @@ from mcpfleet.gateway.pipeline.place import PlaceByQuota, PlaceBySession
 from mcpfleet.gateway.pipeline.record import Recorder
 from mcpfleet.gateway.pipeline.resume import Resume
 from mcpfleet.gateway.ports import Refused
+from mcpfleet.net.http_request import Response
 from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError
 from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.failure import Failure
@@ -57,7 +56,7 @@ class Pipeline:
         self._explain = explain
         self.cancellations = Cancellations(peers)
 
-    async def serve(self, context: RequestContext) -> Params | web.StreamResponse:
+    async def serve(self, context: RequestContext) -> Params | Response:
         """The result, or a whole response. Raises `RpcError`."""
         began, context.recorded = monotonic(), True
         try:

@@ -108,7 +108,7 @@ def _look_up(context: RequestContext) -> Route:
         return Route(directory.resolve_uri(context.name), None, context.name)
     kind, name = TOOLS if method == "tools/call" else PROMPTS, context.name
     if method == "completion/complete":
-        ref = value(context.params, "ref", dict) or {}
+        ref = context.decoded("ref", dict) or {}
         key = "name" if ref.get("type") == "ref/prompt" else "uri"
         name = ref.get(key, "")
         if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:

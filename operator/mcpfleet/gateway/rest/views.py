@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from aiohttp import web
 
 from mcpfleet.api import names
 from mcpfleet.api.info import Json, service_info
@@ -16,8 +15,11 @@ from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.fleet.supervisor.diagnosis import Step
+from mcpfleet.gateway.http.bodies import RequestCharge
+from mcpfleet.gateway.http.response_writer import JSON_HEADERS
 from mcpfleet.gateway.ports import Access, Caller, Refused, Right, forbidden
 from mcpfleet.gateway.rest import openapi
+from mcpfleet.net.http_request import Request, Response
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.single_flight import SingleFlight
 from mcpfleet.upstream.entries import TOOLS
@@ -32,8 +34,8 @@ _checks: SingleFlight[list[Step]] = SingleFlight()
 
 
 async def handle(
-    request: web.BaseRequest, caller: Caller, fleet: Fleet, access: Access
-) -> web.StreamResponse:
+    request: Request, caller: Caller, fleet: Fleet, access: Access, charge: RequestCharge
+) -> Response:
     if request.path == "/openapi.json" and request.method == "GET":
         return _json(openapi.document())
     for method, path, view in _ROUTES:
@@ -41,7 +43,9 @@ async def handle(
             if request.method != method:
                 raise Refused(405, f"This route takes {method}.")
             try:
-                data, message = await view(_Views(request, caller, fleet, access), **match.groupdict())
+                data, message = await view(
+                    _Views(request, caller, fleet, access, charge), **match.groupdict()
+                )
             except Unresolved as error:
                 data = {"reason": error.reason, "candidates": error.candidates}
                 status = 409 if error.reason == "Ambiguous" else 404
@@ -50,22 +54,22 @@ async def handle(
     raise Refused(404, "There is no such route. MCP is at /agents/NAMESPACE/mcp; /openapi.json has the rest.")
 
 
-def sign_of_life() -> web.Response:
+def sign_of_life() -> Response:
     """The one answer that takes no token."""
     return _json({"success": True, "data": None, "message": "This is an mcpfleet gateway."})
 
 
-def _json(body: Json, status: int = 200) -> web.Response:
+def _json(body: Json, status: int = 200) -> Response:
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    return web.Response(
-        body=msgspec.json.encode(body), status=status, headers=headers, content_type="application/json"
-    )
+    return Response(msgspec.json.encode(body), status, headers | JSON_HEADERS)
 
 
 class _Views:
     """What one request may see. Each view gives the envelope's data and message."""
 
-    def __init__(self, request: web.BaseRequest, caller: Caller, fleet: Fleet, access: Access) -> None:
+    def __init__(
+        self, request: Request, caller: Caller, fleet: Fleet, access: Access, charge: RequestCharge
+    ) -> None:
         self._query = request.query
         self._form = request.query.get("as", "info")
         if self._form not in ("info", "manifest", "status"):
@@ -73,6 +77,7 @@ class _Views:
         self._caller = caller
         self._fleet = fleet
         self._access = access
+        self._charge = charge
 
     async def store_services(self) -> tuple[Any, str]:
         everywhere = await self._access.permitted(self._caller, "list", "", _NO_NAMES) is None
@@ -118,7 +123,8 @@ class _Views:
             definition = entry.definition
             shown = redactor.data(definition) if service.owner else definition
             digest = tool_digest(definition)
-            tools.append({"name": tool, "digest": digest, "drifted": tool in drifted, "definition": shown})
+            item = {"name": tool, "digest": digest, "drifted": tool in drifted, "definition": shown}
+            tools.append(self._charged(msgspec.Raw(msgspec.json.encode(item))))
             await _pause(len(tools))
         return tools, _counted(tools, "tool")
 
@@ -130,7 +136,7 @@ class _Views:
             directory = await self._callable(namespace)
         if "name" in self._query:
             return [await _resolved(directory, self._query["name"])], "1 service"
-        groups = [_group(service, _listed(service)) for service in directory]
+        groups = [_group(service, self._charged(_listed(service))) for service in directory]
         return groups, _counted(groups, "service")
 
     async def callable(self, namespace: str) -> tuple[Any, str]:
@@ -146,9 +152,14 @@ class _Views:
     async def _all(self, services: Iterable[Service], store_view: bool = False) -> tuple[Any, str]:
         items = []
         for service in services:
-            items.append(msgspec.Raw(msgspec.json.encode(self._one(service, store_view))))
+            items.append(self._charged(msgspec.Raw(msgspec.json.encode(self._one(service, store_view)))))
             await _pause(len(items))
         return items, _counted(items, "service")
+
+    def _charged(self, part: msgspec.Raw) -> msgspec.Raw:
+        """Counts a part of the response, and its copy in the whole."""
+        self._charge.add(2 * len(part))
+        return part
 
     def _one(self, service: Service, store_view: bool = False, **live: Any) -> Json:
         """A borrower's `desired` is its own resource, so nothing here comes from the owner's."""
