@@ -113,14 +113,22 @@ class WorkloadWriter:
                 await self._kube.patch(kind, workload.namespace, workload.object_name, {"metadata": adopted})
             stored = await self._kube.apply(kind, body | {"metadata": body["metadata"] | guard})
         except KubeError as error:
-            # An unknown or mistyped field is answered with 500.
-            malformed = error.code in (400, 422) or "typed patch object" in error.message
-            if not malformed and (error.transient or error.code in (404, 409)):
+            refusal = await self._validation_error(kind, workload, body) if error.code == 500 else None
+            refusal = refusal or error
+            if refusal.transient or refusal.code in (404, 409):
                 raise
-            reason = "QuotaExceeded" if "exceeded quota" in error.message else "WorkloadRefused"
-            reason = "InvalidPodTemplate" if "spec.template" in error.message and malformed else reason
-            raise Failure(reason, f"Kubernetes refuses the {kind.kind}: {error.message}") from error
+            message = f"Kubernetes refuses the {kind.kind}: {refusal.message}"
+            raise Failure(_reason_for(refusal, kind, workload), message) from error
         self._applied[kind, workload.key] = (body, _version(stored))
+
+    async def _validation_error(self, kind: Kind, workload: Workload, body: Object) -> KubeError | None:
+        """An apply with an unknown or mistyped field gets 500, like an outage. A strict create gets 400."""
+        query = {"dryRun": "All", "fieldValidation": "Strict"}
+        try:
+            await self._kube.request("POST", kind.path(workload.namespace), kind.typed(body), query=query)
+        except KubeError as error:
+            return error if error.code in (400, 422) else None
+        return None
 
     async def _image_config(self, workload: Workload, build: Build, stored: str) -> ImageConfig:
         """Kept on the Deployment, so that a running server does not depend on its registry."""
@@ -140,6 +148,15 @@ class WorkloadWriter:
         if not (config.entrypoint or config.cmd or workload.spec.args):
             raise Failure("EntrypointUnknown", f"Set spec.command: {image} has no entrypoint.")
         return config.model_copy(update={"source": source})
+
+
+def _reason_for(refusal: KubeError, kind: Kind, workload: Workload) -> str:
+    causes = (refusal.status.get("details") or {}).get("causes") or ()
+    undecodable = refusal.code == 400 and kind is kinds.DEPLOYMENT and workload.spec.pod_template
+    if undecodable or any(cause.get("field", "").startswith("spec.template") for cause in causes):
+        return "InvalidPodTemplate"
+    # Kubernetes marks a quota's refusal only in its text. This picks a label, and changes nothing else.
+    return "QuotaExceeded" if "exceeded quota" in refusal.message else "WorkloadRefused"
 
 
 def _version(body: Object) -> object:
