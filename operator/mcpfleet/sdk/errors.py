@@ -28,6 +28,10 @@ class ForbiddenError(McpFleetError, PermissionError):
     """A missing credential or RBAC grant."""
 
 
+class UnauthenticatedError(ForbiddenError):
+    """The API server does not accept the kubeconfig's credentials."""
+
+
 class ConflictError(McpFleetError):
     """The service exists already, or someone else changed it first."""
 

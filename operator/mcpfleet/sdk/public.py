@@ -13,6 +13,7 @@ from mcpfleet.sdk.errors import (
     McpFleetError,
     NotFoundError,
     RpcError,
+    UnauthenticatedError,
     UnavailableError,
     WaitTimeoutError,
 )
@@ -43,6 +44,7 @@ __all__ = [
     "ToolProxy",
     "ToolResult",
     "TransportType",
+    "UnauthenticatedError",
     "UnavailableError",
     "WaitTimeoutError",
 ]

@@ -1,98 +1,102 @@
-"""The MCP session of a client of the legacy era, which must outlast the gateway that began it."""
+"""A legacy client's MCP session, which is set up again whenever the gateway loses it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-import aiohttp
 import msgspec
 
-from mcpfleet.apps.connect.endpoint import RETRY_PAUSE, Endpoint, Message, SessionLost, messages
-from mcpfleet.sdk._client.gateway import broken
+from mcpfleet.apps.connect.passthrough import Passthrough, RawMessage, Write
+from mcpfleet.protocol.errors import RpcError, SessionLost
+from mcpfleet.runtime.backoff import backoff
+from mcpfleet.runtime.failure import Failure
+from mcpfleet.runtime.single_flight import SingleFlight
+from mcpfleet.sdk._client.transport import GatewayEndpoint, Send
 from mcpfleet.sdk.errors import McpFleetError
+from mcpfleet.upstream.transports.streamable_http import SESSION_HEADER
 
-LONGEST_PAUSE = 10
+GATEWAY_ERRORS = (McpFleetError, Failure, RpcError)
+LISTS = ("tools", "prompts", "resources")
 
 
-class Session:
-    def __init__(self, endpoint: Endpoint, initialize: Message) -> None:
-        self._endpoint = endpoint
-        self.initialize = initialize
-        self._headers: dict[str, str] = {}
+async def pause(failures: int) -> None:
+    """Waits before the next try to reach the gateway: a quarter of a second at first, and at most four."""
+    await asyncio.sleep(backoff(failures, 16) / 4)
+
+
+class LegacySession(GatewayEndpoint):
+    def __init__(self, send: Send, initialize: RawMessage, write: Write) -> None:
+        super().__init__(send)
+        self._initialize = initialize
+        self._write = write
         self._capabilities: dict[str, Any] = {}
-        self._settings: dict[str, Message] = {}
-        self._reopening = asyncio.Lock()
+        self._settings: dict[str, RawMessage] = {}
+        self._reopening: SingleFlight[None] = SingleFlight()
+        self._failures = 0
+        self._resuming = False
 
-    async def begin(self) -> Message:
-        """The answer to the client's `initialize`."""
-        response = await self._endpoint.open("POST", {}, self.initialize.raw)
-        replies = [reply async for reply in messages(response)]
-        if not replies:
-            raise broken("it did not answer initialize")
-        if replies[-1].envelope.result:
-            result = msgspec.json.decode(replies[-1].envelope.result)
+    async def begin(self) -> RawMessage | None:
+        """Sends the client's `initialize`, and gives the response."""
+        endpoint = GatewayEndpoint(self._send)
+        response = await Passthrough(endpoint).forward(self._initialize)
+        if response and response.envelope.result:
+            result = msgspec.json.decode(response.envelope.result)
             self._capabilities = result["capabilities"]
-            self._headers = {"MCP-Protocol-Version": result["protocolVersion"]}
-            if session_id := response.headers.get("Mcp-Session-Id"):
-                self._headers["Mcp-Session-Id"] = session_id
-        return replies[-1]
+            self.headers = endpoint.headers
+            self.headers["MCP-Protocol-Version"] = result["protocolVersion"]
+        return response
 
-    async def open(self, method: str, body: bytes | None = None) -> aiohttp.ClientResponse:
-        headers = self._headers
+    async def send(self, method: str, headers: Mapping[str, str], body: bytes | None = None) -> Any:
+        used = self.headers
         try:
-            return await self._endpoint.open(method, headers, body)
+            response = await super().send(method, headers, body)
         except SessionLost:
-            async with self._reopening:
-                if self._headers is headers:
-                    await self.begin()
-                    await self._post(Message.build(method="notifications/initialized"))
-                    await self._restore()
-            return await self._endpoint.open(method, self._headers, body)
+            if self.headers is used or "reopen" in self._reopening:
+                await self._reopening.run("reopen", self._reopen)
+            response = await super().send(method, headers, body)
+        if method == "GET":
+            self._failures = 0
+            if self._resuming:
+                await self._restore()
+                for kind in LISTS:  # Any list may have changed while the stream was down.
+                    if self._capabilities.get(kind, {}).get("listChanged"):
+                        self._write(RawMessage.build(method=f"notifications/{kind}/list_changed"))
+        return response
 
-    def remember(self, request: Message) -> None:
-        """Keeps what a request that succeeded has set up, for the next gateway."""
+    def remember(self, request: RawMessage) -> None:
+        """Keeps the log level or the subscription that a successful request set, to restore it later."""
         method, params = request.envelope.method, request.envelope.params
         if method == "logging/setLevel":
-            self._settings["level"] = Message.build(id="mcpfleet-level", method=method, params=params)
+            self._settings["level"] = RawMessage.build(id="mcpfleet-level", method=method, params=params)
         elif method in ("resources/subscribe", "resources/unsubscribe"):
             uri = f"uri {msgspec.json.decode(params).get('uri')}"
             self._settings.pop(uri, None)
             if method == "resources/subscribe":
-                self._settings[uri] = Message.build(id="mcpfleet-subscribe", method=method, params=params)
+                self._settings[uri] = RawMessage.build(id="mcpfleet-subscribe", method=method, params=params)
 
-    async def listen(self, write: Callable[[Message], None]) -> None:
-        """Relays the notices that belong to no request."""
-        pause, resumed = RETRY_PAUSE, False
+    async def listen(self) -> None:
+        """Passes on the notifications that belong to no request."""
         while self._capabilities:
-            with suppress(McpFleetError):
-                async with await self.open("GET") as response:
-                    if response.ok:
-                        pause = RETRY_PAUSE
-                        if resumed:
-                            await self._restore()
-                            self._announce_changes(write)
-                        async for notice in messages(response):
-                            write(notice)
-            await asyncio.sleep(pause)
-            pause, resumed = min(2 * pause, LONGEST_PAUSE), True
+            with suppress(*GATEWAY_ERRORS):
+                await Passthrough(self, self._write).listen()
+            self._failures, self._resuming = self._failures + 1, True
+            await pause(self._failures)
 
     async def end(self) -> None:
-        if "Mcp-Session-Id" in self._headers:
-            with suppress(McpFleetError, TimeoutError):
+        if SESSION_HEADER in self.headers:
+            with suppress(*GATEWAY_ERRORS, TimeoutError):
                 async with asyncio.timeout(2):
-                    (await self._endpoint.open("DELETE", self._headers, patience=0)).release()
+                    (await super().send("DELETE", {})).release()
 
-    def _announce_changes(self, write: Callable[[Message], None]) -> None:
-        """Any list may have changed while nobody listened."""
-        for kind in ("tools", "prompts", "resources"):
-            if self._capabilities.get(kind, {}).get("listChanged"):
-                write(Message.build(method=f"notifications/{kind}/list_changed"))
+    async def _reopen(self) -> None:
+        await self.begin()
+        await self._restore(RawMessage.build(method="notifications/initialized"))
 
-    async def _restore(self) -> None:
-        for setting in list(self._settings.values()):
-            await self._post(setting)
-
-    async def _post(self, message: Message) -> None:
-        async for _ in messages(await self._endpoint.open("POST", self._headers, message.raw)):
-            pass
+    async def _restore(self, *first: RawMessage) -> None:
+        endpoint = GatewayEndpoint(self._send)  # Unlike this one, it does not reopen a lost session.
+        endpoint.headers = self.headers
+        for message in [*first, *self._settings.values()]:
+            with suppress(RpcError):
+                await Passthrough(endpoint).forward(message)

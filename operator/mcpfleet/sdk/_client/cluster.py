@@ -13,6 +13,7 @@ from mcpfleet.kube.errors import ConfigError, KubeError, NoConfig
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
 
+LOG_IN_AGAIN = "The API server does not accept your credentials. Log in again."
 _NO_CLUSTER = (
     "With no cluster at hand, run `mcpfleet dev` in another terminal."
     " In a program, MCPStore.setup_store(embedded=True) starts its own."
@@ -46,12 +47,16 @@ class Cluster:
         return self.configured and not self.kube.login.in_cluster
 
     @property
-    def flags(self) -> list[str]:
-        """The options that lead a command to this cluster, whatever its folder and environment."""
+    def options(self) -> dict[str, str]:
+        """The kubeconfig and context that lead another program here, whatever its folder and environment."""
         files = (self._kubeconfig or os.environ.get("KUBECONFIG", "")).split(os.pathsep)
         paths = os.pathsep.join(str(Path(file).expanduser().absolute()) for file in files if file)
-        options = {"--kubeconfig": paths, "--context": self.kube.login.context if self.configured else None}
-        return [word for flag, value in options.items() if value for word in (flag, value)]
+        options = {"kubeconfig": paths, "context": self.kube.login.context if self.configured else None}
+        return {name: value for name, value in options.items() if value}
+
+    @property
+    def flags(self) -> list[str]:
+        return [word for name, value in self.options.items() for word in (f"--{name}", value)]
 
     @property
     def kube(self) -> Kube:
@@ -101,7 +106,7 @@ def _running_dev() -> Kube | None:
 def _typed(error: KubeError) -> errors.McpFleetError:
     match error.code:
         case 401:
-            return errors.ForbiddenError("The API server does not accept your credentials. Log in again.")
+            return errors.UnauthenticatedError(LOG_IN_AGAIN)
         case 403:
             return errors.ForbiddenError(error.message)
         case 404 if not error.status.get("details"):

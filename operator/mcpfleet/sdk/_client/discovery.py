@@ -1,4 +1,4 @@
-"""Where an agent's gateway is."""
+"""Finds the gateway's address in the cluster."""
 
 import re
 from contextlib import suppress
@@ -8,8 +8,9 @@ from mcpfleet.api.names import DNS_LABEL, GROUP, mcp_path
 from mcpfleet.kube.kinds import CLUSTER_ROLE, MCP_SERVICE, SERVICE
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.cluster import Cluster
+from mcpfleet.sdk._client.refusals import GRANT_PROXY
 
-# The chart publishes the address on an object that everyone may read and only administrators may write.
+# The chart publishes the address on a ClusterRole, which only administrators may write.
 _PUBLISHED_ON = "mcpfleet-discovery"
 _PUBLISHED_AS = f"{GROUP}/endpoint"
 
@@ -26,8 +27,11 @@ async def find_gateway(cluster: Cluster, namespace: str) -> str:
             return str(url).rstrip("/")
     try:
         return await _from_status(cluster, namespace)
+    except errors.UnauthenticatedError:
+        raise
     except errors.ForbiddenError as error:
-        raise errors.ForbiddenError(f"Cannot find the gateway: {error}. Or set MCPFLEET_URL.") from None
+        message = f"Cannot find the gateway: {error}\n{GRANT_PROXY}, or set MCPFLEET_URL."
+        raise errors.ForbiddenError(message) from None
 
 
 async def _from_status(cluster: Cluster, namespace: str) -> str:

@@ -1,13 +1,11 @@
-"""Requests to the gateway: its REST views, and MCP in the stateless 2026-07-28 form."""
+"""Requests to the gateway: its REST views, and MCP requests of the modern era."""
 
 import asyncio
-import base64
-import itertools
 import re
 import ssl
-import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -19,35 +17,41 @@ from mcpfleet.api.info import Json
 from mcpfleet.api.names import mcp_path
 from mcpfleet.kube.client import in_words
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.protocol.errors import HEADER_MISMATCH
-from mcpfleet.protocol.event_stream import EventStream
-from mcpfleet.protocol.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, VERSION_KEY
+from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.messages import CLIENT_INFO_KEY, encode
+from mcpfleet.runtime.failure import Failure
 from mcpfleet.sdk import errors
+from mcpfleet.sdk._client import refusals
 from mcpfleet.sdk._client.cluster import Cluster
 from mcpfleet.sdk._client.discovery import NotServedYet, find_gateway, proxy_path
 from mcpfleet.sdk._client.tokens import GatewayTokens
+from mcpfleet.sdk._client.transport import GatewayEndpoint, GatewayTransport, routing_headers
 
 PROTOCOL = "2026-07-28"
-_META = {
-    VERSION_KEY: PROTOCOL,
-    CLIENT_INFO_KEY: {"name": "mcpfleet-sdk", "version": __version__},
-    CAPABILITIES_KEY: {},
-}
-_PICK_UP_SECONDS = 5
+_META = {"_meta": {CLIENT_INFO_KEY: {"name": "mcpfleet-sdk", "version": __version__}}}
+_FIRST_STATUS_SECONDS = 5
 _LIST_SECONDS = 60
-_SIGN_OF_LIFE = "/"
-"""It takes no token, and minting one could create an account."""
+_INDEX = "/"
+"""The one path that takes no token. Minting a token could create an account."""
 _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
 class GatewayClient:
-    def __init__(self, cluster: Cluster, tokens: GatewayTokens, url: str | None, ca_file: str | None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        tokens: GatewayTokens,
+        url: str | None = None,
+        ca_file: str | None = None,
+        connect_seconds: float = 10,
+    ) -> None:
         self._cluster = cluster
         self._tokens = tokens
         self._url = url and _base_url(url)
         self._tls: ssl.SSLContext | bool = _trusting(ca_file) if ca_file else True
+        self._connect_seconds = connect_seconds
         self._found: dict[str, str] = {}
-        self._ids = itertools.count(1)
+        self._proxy_answers = False
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
@@ -55,8 +59,8 @@ class GatewayClient:
             await self._session.close()
             self._session = None
 
-    async def endpoint(self, namespace: str, patience: float = _PICK_UP_SECONDS) -> str:
-        """The base URL. The first service of an agent takes a moment to say where it is served."""
+    async def endpoint(self, namespace: str, patience: float = _FIRST_STATUS_SECONDS) -> str:
+        """The base URL. It may come from a service's status, which takes a moment to be written."""
         if self._url:
             return self._url
         deadline = asyncio.get_running_loop().time() + patience
@@ -69,21 +73,25 @@ class GatewayClient:
                 await asyncio.sleep(0.1)
         return self._found[namespace]
 
+    def forget(self, namespace: str) -> None:
+        """Makes the next request look the gateway's address up again."""
+        self._found.pop(namespace, None)
+
     async def rest(
         self, namespace: str, method: str, path: str, timeout: float | None = _LIST_SECONDS
     ) -> Any:
-        """The `data` of a REST answer."""
-        async with self._exchange(namespace, method, path, {}, None, timeout) as response:
-            answer = await json_body(response)
-        if response.status != 200 or "data" not in answer:
-            raise refusal(response, answer)
-        return answer["data"]
+        """The `data` of a REST response."""
+        async with _within(timeout), await self.send(namespace, path, method, {}) as response:
+            body = await refusals.json_body(response)
+        if response.status != 200 or "data" not in body:
+            raise refusals.from_response(response, body)
+        return body["data"]
 
     async def absence(self, namespace: str) -> str | None:
         """Why no gateway answers. None when one does, or when the user may not ask."""
         try:
             await self.endpoint(namespace, patience=0)
-            await self.rest(namespace, "GET", _SIGN_OF_LIFE, _PICK_UP_SECONDS)
+            await self.rest(namespace, "GET", _INDEX, _FIRST_STATUS_SECONDS)
         except (errors.ForbiddenError, errors.NotFoundError):
             return None
         except errors.McpFleetError as error:
@@ -91,71 +99,56 @@ class GatewayClient:
         return None
 
     async def rpc(
-        self,
-        namespace: str,
-        method: str,
-        params: Mapping[str, Any] | None = None,
-        service: str | None = None,
-        timeout: float | None = None,
-        mirrored: Mapping[str, str] | None = None,
+        self, namespace: str, method: str, params: Json, service: str | None, headers: Mapping[str, str] = {}
     ) -> Json:
         """The result of one MCP request, to the agent's endpoint or to that of one `service`."""
-        params = params or {}
-        headers = {
-            "Content-Type": "application/json",
-            "Accept": "application/json, text/event-stream",
-            "MCP-Protocol-Version": PROTOCOL,
-            "Mcp-Method": method,
-            **(mirrored or {}),
-        }
-        if name := params.get("name") or params.get("uri"):
-            headers["Mcp-Name"] = header_value(name)
-        request = {"jsonrpc": "2.0", "id": next(self._ids), "method": method}
         try:
-            body = msgspec.json.encode(request | {"params": {**params, "_meta": _META}})
+            fields = {key: msgspec.Raw(encode(value)) for key, value in params.items()}
         except (TypeError, ValueError, RecursionError) as error:
             raise errors.InvalidError(f"The arguments cannot be sent as JSON: {error}") from None
-        path = mcp_path(namespace, service)
-        async with self._exchange(namespace, "POST", path, headers, body, timeout) as response:
-            streamed = response.content_type == "text/event-stream"
-            answer = await (_last_event(response) if streamed else json_body(response))
-        if "result" not in answer:
-            raise refusal(response, answer)
-        result: Json = answer["result"]
-        return result
+        transport = GatewayTransport(GatewayEndpoint(partial(self.send, namespace, mcp_path(namespace, service))))
+        transport.agree(PROTOCOL, modern=True)
+        headers = {**routing_headers(method, params.get("name")), **headers}
+        try:
+            result = await transport.request(method, fields | _META, headers)
+            return {key: msgspec.json.decode(raw) for key, raw in result.items()}
+        except RpcError as error:
+            raise refusals.from_error(error.body(), error.status) from None
+        except Failure as failure:
+            raise refusals.interrupted(failure.reason) from None
+        except (ValueError, RecursionError) as error:
+            if isinstance(error, errors.McpFleetError):
+                raise
+            raise errors.RpcError(f"The call ran, but its result cannot be read: {error}") from None
 
     async def list_all(self, namespace: str, method: str, key: str, service: str | None = None) -> list[Json]:
         items: list[Json] = []
         params: Json = {}
         while True:
-            page = await self.rpc(namespace, method, params, service, _LIST_SECONDS)
+            async with _within(_LIST_SECONDS):
+                page = await self.rpc(namespace, method, params, service)
             items += page.get(key, [])
             if not page.get("nextCursor"):
                 return items
             params = {"cursor": page["nextCursor"]}
 
     async def send(
-        self,
-        namespace: str,
-        method: str,
-        path: str,
-        headers: Mapping[str, str] | None = None,
-        data: bytes | None = None,
+        self, namespace: str, path: str, method: str, headers: Mapping[str, str], data: bytes | None = None
     ) -> aiohttp.ClientResponse:
-        """The response, whatever its status. Tries again only where the request was surely not acted on."""
+        """The response, whatever its status. A request that cannot have run is tried a second time."""
         for may_retry in (True, False):
             base = await self.endpoint(namespace)
-            token = "" if path == _SIGN_OF_LIFE else await self._tokens.get(namespace)
+            token = "" if path == _INDEX else await self._tokens.get(namespace)
             try:
-                response = await self._send(base, token, method, path, headers or {}, data)
+                response = await self._send(base, token, method, path, headers, data)
             except _NOT_SENT as error:
-                self._found.pop(namespace, None)  # It may have moved.
+                self.forget(namespace)
                 if may_retry and await self.endpoint(namespace) != base:
                     continue
                 cause = in_words(error)
                 raise errors.UnavailableError(f"Cannot reach the gateway at {base}: {cause}") from None
             except aiohttp.ClientError as error:
-                raise broken(error) from None
+                raise refusals.interrupted(error) from None
             if response.status != 401 or not may_retry:
                 break
             response.release()
@@ -168,52 +161,56 @@ class GatewayClient:
         if not (token.isascii() and token.isprintable()):
             raise errors.InvalidError("The gateway token must be one line of ASCII.")
         if not self._url and (proxy := proxy_path(base)) and self._cluster.from_kubeconfig:
+            await self._check_proxy(proxy)
             # The API server keeps Authorization for itself.
             headers = {**headers, "Mcpfleet-Authorization": f"Bearer {token}"}
-            return await self._through_api_server(method, proxy + path, headers, data)
+            try:
+                return await self._cluster.kube.send(method, proxy + path, headers=headers, data=data)
+            except KubeError as error:
+                if isinstance(error.__cause__, _NOT_SENT):
+                    raise errors.UnavailableError(error.message) from None
+                raise refusals.interrupted(error.message) from None
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=self._connect_seconds),
         )
         headers = {**headers, "Authorization": f"Bearer {token}"}
         url = URL(base + path, encoded=True)
         return await self._session.request(method, url, headers=headers, data=data, allow_redirects=False)
 
-    async def _through_api_server(
-        self, method: str, path: str, headers: Mapping[str, str], data: bytes | None
-    ) -> aiohttp.ClientResponse:
+    async def _check_proxy(self, proxy: str) -> None:
+        """Where a firewall drops the API server's packets to Pods, a call would hang with no explanation."""
+        if self._proxy_answers:
+            return
         try:
-            return await self._cluster.kube.send(method, path, headers=headers, data=data)
+            response = await self._cluster.kube.send("GET", proxy + _INDEX, seconds=self._connect_seconds)
         except KubeError as error:
-            if isinstance(error.__cause__, _NOT_SENT):
+            if type(error.__cause__) is not TimeoutError:
                 raise errors.UnavailableError(error.message) from None
-            raise broken(error.message) from None
+            raise errors.UnavailableError(
+                f"The API server's Service proxy did not reach the gateway within {self._connect_seconds:g}s."
+                " Let the control plane reach the gateway's port on the nodes, which EKS and private GKE"
+                " clusters block by default, or set MCPFLEET_URL."
+            ) from None
+        response.release()
+        self._proxy_answers = True
 
-    @asynccontextmanager
-    async def _exchange(
-        self,
-        namespace: str,
-        method: str,
-        path: str,
-        headers: Mapping[str, str],
-        data: bytes | None,
-        timeout: float | None,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        try:
-            async with asyncio.timeout(timeout), await self.send(namespace, method, path, headers, data) as r:
-                yield r
-        except aiohttp.ClientError as error:
-            raise broken(error) from None
-        except TimeoutError:
-            raise errors.WaitTimeoutError(f"No answer came within {timeout:g}s.") from None
+
+@asynccontextmanager
+async def _within(seconds: float | None) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise errors.WaitTimeoutError(f"The gateway did not answer within {seconds:g}s.") from None
 
 
 def _base_url(text: str) -> str:
     with suppress(ValueError):
         url = URL(text.strip())
         if url.scheme in ("http", "https") and url.host and url == url.origin().with_path(url.path):
-            # People paste an agent's whole endpoint.
+            # People often paste an agent's whole endpoint.
             return re.sub(r"/agents/[^/]+/mcp$", "", str(url).rstrip("/"))
     raise errors.InvalidError("The gateway's URL is http(s)://HOST[:PORT][/PATH], with no user or query.")
 
@@ -223,66 +220,3 @@ def _trusting(ca_file: str) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
         raise errors.InvalidError(f"Cannot use the CA file {ca_file}: {error}") from None
-
-
-def header_value(text: str) -> str:
-    if text.isascii() and text.isprintable() and text == text.strip() and not text.startswith("=?"):
-        return text
-    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
-
-
-async def json_body(response: aiohttp.ClientResponse) -> Json:
-    return _object(await response.read())
-
-
-async def _last_event(response: aiohttp.ClientResponse) -> Json:
-    """The gateway ends a request's stream with its answer, after any progress and log messages."""
-    events, last = EventStream(sys.maxsize), b""
-    async for chunk in response.content.iter_any():
-        for _, data in events.feed(chunk):
-            last = data
-    if "id" not in (answer := _object(last)):
-        raise broken("its stream ended without an answer")
-    return answer
-
-
-def _object(data: bytes) -> Json:
-    try:
-        return msgspec.json.decode(data, type=dict)
-    except (ValueError, RecursionError):
-        return {}
-
-
-def broken(cause: object) -> errors.InterruptedCallError:
-    return errors.InterruptedCallError(
-        f"The connection to the gateway broke, and the request may have run: {cause}"
-    )
-
-
-def refusal(response: aiohttp.ClientResponse, answer: Json) -> errors.McpFleetError:
-    """From a JSON-RPC error, a REST envelope, or the Status of the API server's proxy."""
-    fault = answer["error"] if isinstance(answer.get("error"), dict) else answer
-    message = fault.get("message")
-    if not message:
-        return errors.UnavailableError(
-            f"{response.url.origin()} answered HTTP {response.status}, and not as an mcpfleet gateway does."
-        )
-    if answer.get("kind") == "Status":
-        kind = errors.ForbiddenError if response.status in (401, 403) else errors.UnavailableError
-        return kind(f"Cannot reach the gateway through the API server: {message}")
-    data = fault["data"] if isinstance(fault.get("data"), dict) else {}
-    if response.status in (401, 403):
-        return errors.ForbiddenError(message)
-    # These say that nothing ran, so a server's own error with such a reason must not pass for one.
-    reason = data.get("reason") if "candidates" in data or response.status == 404 else None
-    if reason == "Ambiguous":
-        return errors.AmbiguousError(message, data.get("candidates", ()))
-    if reason in ("NotFound", "ToolDrifted"):
-        return errors.NotFoundError(message, data.get("candidates", ()))
-    if response.status == 404 and "jsonrpc" not in answer:
-        return errors.UnavailableError(f"Check the gateway's URL. {response.url} answered: {message}")
-    if response.status in (400, 413) and fault.get("code") != HEADER_MISMATCH:
-        return errors.InvalidError(message)
-    if response.status == 429 or response.status >= 500:
-        return errors.UnavailableError(message)
-    return errors.RpcError(message, fault.get("code", 0), fault.get("data"))

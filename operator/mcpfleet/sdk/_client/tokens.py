@@ -80,7 +80,7 @@ class GatewayTokens:
         try:
             answer = await self._cluster.request("POST", path, request)
         except errors.ForbiddenError as error:
-            raise errors.ForbiddenError(_ask_for(namespace, account, error)) from None
+            raise _ask_for(namespace, account, error) from None
         except errors.NotFoundError:
             if account != CALLER_ACCOUNT:
                 raise
@@ -94,7 +94,7 @@ class GatewayTokens:
                 with suppress(errors.ConflictError), self._cluster.api() as kube:
                     await kube.create(kind, namespace, body)
         except errors.ForbiddenError as error:
-            raise errors.ForbiddenError(_ask_for(namespace, CALLER_ACCOUNT, error)) from None
+            raise _ask_for(namespace, CALLER_ACCOUNT, error) from None
         await self._await_grant(namespace)
 
     async def _await_grant(self, namespace: str) -> None:
@@ -127,9 +127,11 @@ def _caller_objects(namespace: str) -> list[tuple[Kind, Object]]:
     ]
 
 
-def _ask_for(namespace: str, account: str, cause: Exception) -> str:
+def _ask_for(namespace: str, account: str, cause: errors.ForbiddenError) -> errors.ForbiddenError:
+    if isinstance(cause, errors.UnauthenticatedError):
+        return cause
     set_up = f"  mcpfleet token -n {namespace} >/dev/null  # creates {account} and its binding\n"
-    return (
+    return errors.ForbiddenError(
         f"Cannot get a gateway token for {namespace}: {cause}\n"
         f"Ask an administrator of {namespace} to run:\n{set_up if account == CALLER_ACCOUNT else ''}"
         f"  kubectl create role {account}-token -n {namespace} --verb=create"

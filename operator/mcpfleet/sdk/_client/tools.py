@@ -100,7 +100,7 @@ class ToolClient:
             async with asyncio.timeout(timeout):
                 for round_ in range(1, _MAX_ROUNDS + 1):
                     result = await self._gateway.rpc(
-                        namespace, "tools/call", call | state, service, None, headers
+                        namespace, "tools/call", call | state, service, headers
                     )
                     if result.get("resultType") != "input_required":
                         return ToolResult(result)
