@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcpfleet.sdk._chat.history import Turn, size, trim
-from mcpfleet.sdk._chat.reply import Choice, ModelReply
+from mcpfleet.sdk._chat.reply import ModelReply
 from tests.chat.pieces import assert_paired, piece
 
 quick = settings(max_examples=100, derandomize=True, deadline=None)
@@ -14,7 +14,7 @@ quick = settings(max_examples=100, derandomize=True, deadline=None)
 def assemble(deltas):
     reply = ModelReply()
     for delta in deltas:
-        reply.add(Choice.model_validate({"delta": delta}))
+        reply.add({"delta": delta})
     return reply.calls()
 
 

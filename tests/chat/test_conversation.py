@@ -121,6 +121,8 @@ HALF_A_CALL = f"data: {json.dumps({'choices': [{'delta': piece(0, 'a', 'notes_re
         ((401, "application/json", f'{{"error": "bad key {KEY}"}}'.encode()), "HTTP 401.*bad key"),
         ([*say("so far"), b'data: {"error": {"message": "overloaded"}}\n\n'], "overloaded"),
         ([b"data: <html>\n\n"], "not a chat completion"),
+        ([{"content": ["no", "text"]}], "not a chat completion"),
+        ((200, "application/json", b'{"error": "no such model"}'), "no such model"),
         ((200, "text/event-stream", HALF_A_CALL), "before it was complete"),
         ([HALF_A_CALL, b'data: {"choices": [{"finish_reason": "length"}]}\n\n'], "ran out of tokens"),
     ],

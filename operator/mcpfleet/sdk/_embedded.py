@@ -1,4 +1,4 @@
-"""A `mcpfleet dev` of the program's own."""
+"""Runs a private `mcpfleet dev` for as long as the program does."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ _START_SECONDS = 600  # The first start downloads etcd and kube-apiserver.
 
 @contextmanager
 def embedded_cluster() -> Iterator[Path]:
-    """Gives its kubeconfig. It stops when its stdin closes, so it also goes if this program is killed."""
+    """Gives its kubeconfig. It stops when its stdin closes, so it also ends if this program is killed."""
     with TemporaryDirectory(prefix="mcpfleet-", ignore_cleanup_errors=True) as folder:
         home, log = Path(folder, "dev"), Path(folder, "log")
         command = [sys.executable, "-P", "-m", "mcpfleet", "dev", "--dir", str(home), "--exit-with-stdin"]
@@ -33,17 +33,12 @@ def embedded_cluster() -> Iterator[Path]:
             )
         with dev:
             try:
-                _await_file(home / "kubeconfig", dev, log)
+                deadline = time.monotonic() + _START_SECONDS
+                while not (home / "kubeconfig").exists():
+                    if dev.poll() is not None or time.monotonic() > deadline:
+                        said = log.read_text(errors="replace")[-2000:]
+                        raise UnavailableError(f"`mcpfleet dev` did not start:\n{said}")
+                    time.sleep(0.05)
                 yield home / "kubeconfig"
             finally:
                 dev.terminate()
-
-
-def _await_file(kubeconfig: Path, dev: subprocess.Popen[bytes], log: Path) -> None:
-    deadline = time.monotonic() + _START_SECONDS
-    while not kubeconfig.exists():
-        if dev.poll() is not None or time.monotonic() > deadline:
-            raise UnavailableError(
-                f"`mcpfleet dev` did not start:\n{log.read_text(errors='replace')[-2000:]}"
-            )
-        time.sleep(0.05)

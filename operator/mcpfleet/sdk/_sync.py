@@ -1,4 +1,4 @@
-"""One coroutine, two ways to call it.
+"""Wrappers that let a coroutine be awaited from any event loop, or called as a blocking function.
 
 All of the SDK's work runs on one event loop, in a thread of its own. So its connections outlive any
 `asyncio.run`, and a blocking call works while the caller's own loop is running.
@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process: a thread does not survive a fork.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process id, since a fork ends threads.
 _THREAD = "mcpfleet-sdk"
 
 
@@ -34,9 +34,15 @@ def on_own_thread() -> bool:
     return threading.current_thread().name == _THREAD
 
 
-def on_loop(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """Makes a coroutine method awaitable from any loop. Cancelling it cancels the work."""
+def on_sdk_loop(cls: type[T]) -> type[T]:
+    """Makes each `_async` method of the class awaitable from any loop. Cancelling it cancels the work."""
+    for name, method in list(vars(cls).items()):
+        if name.endswith("_async"):
+            setattr(cls, name, _awaitable(method))
+    return cls
 
+
+def _awaitable(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def awaitable(*args: P.args, **kwargs: P.kwargs) -> T:
         work = method(*args, **kwargs)
@@ -46,7 +52,7 @@ def on_loop(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutin
 
 
 def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    """The twin that waits."""
+    """The blocking form of an `_async` method."""
 
     @functools.wraps(method)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -56,7 +62,7 @@ def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
         try:
             return future.result()
         finally:
-            future.cancel()  # After Ctrl-C.
+            future.cancel()  # This stops the work after Ctrl-C.
 
     call.__name__ = method.__name__.removesuffix("_async")
     return call

@@ -1,21 +1,33 @@
-"""What `for_agent` and `for_store` give. Each call has a twin that ends in `_async`."""
+"""The object that `for_agent` and `for_store` return. Each call also has a form that ends in `_async`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, Concatenate, Self
 
 from mcpfleet.api.info import Json, ServiceInfo
 from mcpfleet.sdk import errors
-from mcpfleet.sdk._client.client import WAIT_SECONDS
-from mcpfleet.sdk._sync import blocking, on_loop
+from mcpfleet.sdk._sync import P, T, blocking, on_sdk_loop
 from mcpfleet.sdk._views.store import View
 from mcpfleet.sdk.adapters import LangChainAdapter, OpenAIAdapter
-from mcpfleet.sdk.proxies import Arguments, DeclaredTools, ServiceProxy, ToolProxy
-from mcpfleet.sdk.results import CheckResult, ToolInfo, ToolResult
+from mcpfleet.sdk.proxies import Arguments, ServiceProxy, ToolProxy
+from mcpfleet.sdk.results import ToolInfo, ToolResult
 
 
+def _by_name(
+    method: Callable[Concatenate[ServiceProxy, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Context", str, P], Coroutine[Any, Any, T]]:
+    """A service's method as a method of a context, which takes the service's `name` first."""
+
+    async def call(self: "Context", name: str, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await method(ServiceProxy(self._view, await self._view.locate(name)), *args, **kwargs)
+
+    call.__name__, call.__doc__ = method.__name__, method.__doc__
+    return call
+
+
+@on_sdk_loop
 class Context:
     def __init__(self, view: View) -> None:
         self._view = view
@@ -32,7 +44,6 @@ class Context:
     def for_openai(self) -> OpenAIAdapter:
         return OpenAIAdapter(self._view)
 
-    @on_loop
     async def add_service_async(
         self, config: Mapping[str, Any] | Sequence[Any] | os.PathLike[str] | str
     ) -> Self:
@@ -44,39 +55,32 @@ class Context:
         await add(self._view.shared, self.agent_id, config)
         return self
 
-    @on_loop
     async def list_services_async(self) -> list[ServiceInfo]:
         return await self._view.services()
 
-    @on_loop
     async def list_agents_async(self) -> list[str]:
         """The ids of the agents that have a service in this view."""
         return sorted({info.agent_id for info in await self._view.services()})
 
-    @on_loop
     async def show_config_async(self) -> Json:
         """This view as an mcp.json."""
         return {"mcpServers": {info.name: info.config for info in await self._view.services()}}
 
-    @on_loop
     async def find_service_async(self, name: str) -> ServiceProxy:
-        service = await self._service(name)
+        service = ServiceProxy(self._view, await self._view.locate(name))
         with suppress(errors.ForbiddenError):  # Calling its tools needs no right to read it.
             await service.service_info_async()
         return service
 
-    @on_loop
     async def list_tools_async(self) -> list[ToolInfo]:
         return await self._view.tools(None)
 
-    @on_loop
     async def find_tool_async(self, tool_name: str, service_name: str | None = None) -> ToolProxy:
         """By its listed name, by `service__tool`, or by a bare name that one service alone has."""
         located = await self._view.locate(service_name) if service_name else None
         look_up = partial(self._view.find_tool, tool_name, located)
         return ToolProxy(self._view.shared, await self._view.shared.once_started(self.agent_id, look_up))
 
-    @on_loop
     async def call_tool_async(
         self, tool_name: str, args: Arguments = None, *, timeout: float | None = None
     ) -> ToolResult:
@@ -84,61 +88,23 @@ class Context:
         call = partial(self._view.call, tool_name, args, timeout)
         return await self._view.shared.once_started(self.agent_id, call)
 
-    @on_loop
     async def chat_async(self, question: str, **options: Any) -> str:
         """Lets a model answer with this agent's tools."""
         from mcpfleet.sdk._chat.conversation import Chat
 
         return await Chat(self._view.shared.client, self.agent_id, **options).ask(question)
 
-    @on_loop
-    async def get_service_info_async(self, name: str) -> ServiceInfo:
-        return await (await self._service(name)).service_info_async()
-
-    @on_loop
-    async def get_service_status_async(self, name: str) -> Json:
-        return await (await self._service(name)).service_status_async()
-
-    @on_loop
-    async def wait_service_async(
-        self, name: str, status: str | Sequence[str] = (), timeout: float = WAIT_SECONDS
-    ) -> bool:
-        return await (await self._service(name)).wait_service_async(status, timeout)
-
-    @on_loop
-    async def test_service_async(self, name: str) -> CheckResult:
-        return await (await self._service(name)).test_service_async()
-
-    @on_loop
-    async def update_service_async(self, name: str, config: Mapping[str, Any]) -> bool:
-        return await (await self._service(name)).update_service_async(config)
-
-    @on_loop
-    async def patch_service_async(self, name: str, updates: Mapping[str, Any]) -> bool:
-        return await (await self._service(name)).patch_service_async(updates)
-
-    @on_loop
-    async def refresh_service_async(self, name: str, tools: DeclaredTools | None = None) -> bool:
-        return await (await self._service(name)).refresh_content_async(tools)
-
-    @on_loop
-    async def restart_service_async(self, name: str) -> bool:
-        return await (await self._service(name)).restart_service_async()
-
-    @on_loop
-    async def connect_service_async(self, name: str) -> bool:
-        return await (await self._service(name)).connect_service_async()
-
-    @on_loop
-    async def disconnect_service_async(self, name: str) -> bool:
-        return await (await self._service(name)).disconnect_service_async()
-
-    @on_loop
-    async def remove_service_async(self, name: str) -> bool:
-        return await (await self._service(name)).remove_service_async()
-
-    async def _service(self, name: str) -> ServiceProxy:
-        return ServiceProxy(self._view, await self._view.locate(name))
+    get_service_info_async = _by_name(ServiceProxy.service_info_async)
+    get_service_status_async = _by_name(ServiceProxy.service_status_async)
+    wait_service_async = _by_name(ServiceProxy.wait_service_async)
+    test_service_async = _by_name(ServiceProxy.test_service_async)
+    update_service_async = _by_name(ServiceProxy.update_service_async)
+    patch_service_async = _by_name(ServiceProxy.patch_service_async)
+    refresh_service_async = _by_name(ServiceProxy.refresh_content_async)
+    restart_service_async = _by_name(ServiceProxy.restart_service_async)
+    connect_service_async = _by_name(ServiceProxy.connect_service_async)
+    disconnect_service_async = _by_name(ServiceProxy.disconnect_service_async)
+    remove_service_async = _by_name(ServiceProxy.remove_service_async)
 
     add_service = blocking(add_service_async)
     list_services = blocking(list_services_async)

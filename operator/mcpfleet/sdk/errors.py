@@ -8,20 +8,18 @@ class McpFleetError(Exception):
     """The base class of the SDK's errors."""
 
 
-class NotFoundError(McpFleetError, LookupError):
+class _NameError(McpFleetError, LookupError):
+    def __init__(self, message: str, candidates: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.candidates = list(candidates)
+
+
+class NotFoundError(_NameError):
     """No such service or tool. `candidates` are the names that come closest."""
 
-    def __init__(self, message: str, candidates: Iterable[str] = ()) -> None:
-        super().__init__(message)
-        self.candidates = list(candidates)
 
-
-class AmbiguousError(McpFleetError, LookupError):
+class AmbiguousError(_NameError):
     """A name that fits several `candidates`."""
-
-    def __init__(self, message: str, candidates: Iterable[str] = ()) -> None:
-        super().__init__(message)
-        self.candidates = list(candidates)
 
 
 class ForbiddenError(McpFleetError, PermissionError):

@@ -7,7 +7,7 @@ from mcpfleet.api.info import Json, ServiceInfo
 from mcpfleet.api.names import State, to_label
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.client import WAIT_SECONDS
-from mcpfleet.sdk._sync import blocking, on_loop
+from mcpfleet.sdk._sync import blocking, on_sdk_loop
 from mcpfleet.sdk._views.agent import Located, Shared
 from mcpfleet.sdk._views.store import View
 from mcpfleet.sdk.results import CheckResult, ToolInfo, ToolResult
@@ -16,6 +16,7 @@ Arguments = Mapping[str, Any] | None
 DeclaredTools = Sequence[str | Mapping[str, Any]]
 
 
+@on_sdk_loop
 class ToolProxy:
     def __init__(self, shared: Shared, tool: ToolInfo) -> None:
         self._shared = shared
@@ -52,7 +53,6 @@ class ToolProxy:
     async def set_redirect_async(self, enabled: bool = True) -> Self:
         return self.set_redirect(enabled)
 
-    @on_loop
     async def call_tool_async(
         self, arguments: Arguments = None, *, timeout: float | None = None
     ) -> ToolResult:
@@ -61,6 +61,7 @@ class ToolProxy:
     call_tool = blocking(call_tool_async)
 
 
+@on_sdk_loop
 class ServiceProxy:
     """Changes return True, as MCPStore's do. A failure raises."""
 
@@ -74,11 +75,9 @@ class ServiceProxy:
     def __repr__(self) -> str:
         return f"ServiceProxy({self.name!r})"
 
-    @on_loop
     async def service_info_async(self) -> ServiceInfo:
         return await self._view.service(self._located)
 
-    @on_loop
     async def service_status_async(self) -> Json:
         info = await self.service_info_async()
         return {
@@ -92,7 +91,6 @@ class ServiceProxy:
             "response_time": info.state_metadata.response_time,
         }
 
-    @on_loop
     async def wait_service_async(
         self, status: str | Sequence[str] = (), timeout: float = WAIT_SECONDS
     ) -> bool:
@@ -104,15 +102,12 @@ class ServiceProxy:
         await self._shared.client.wait(*self._address, timeout, states)
         return True
 
-    @on_loop
     async def list_tools_async(self) -> list[ToolInfo]:
         return await self._view.tools(self._located)
 
-    @on_loop
     async def find_tool_async(self, tool_name: str) -> ToolProxy:
         return ToolProxy(self._shared, await self._view.find_tool(tool_name, self._located))
 
-    @on_loop
     async def call_tool_async(
         self, tool_name: str, args: Arguments = None, *, timeout: float | None = None
     ) -> ToolResult:
@@ -122,12 +117,10 @@ class ServiceProxy:
             return await (await self.find_tool_async(tool_name)).call_tool_async(args, timeout=timeout)
         return await self._shared.client.call_tool(agent, tool_name, args, name, timeout)
 
-    @on_loop
     async def test_service_async(self) -> CheckResult:
         """Tries a new connection now, step by step."""
         return await self._shared.client.check(*self._address)
 
-    @on_loop
     async def update_service_async(self, config: Mapping[str, Any]) -> bool:
         """Replaces its config."""
         from mcpfleet.sdk._views.servers import update
@@ -135,7 +128,6 @@ class ServiceProxy:
         await update(self._shared.client, *self._address, config, merge=False)
         return True
 
-    @on_loop
     async def patch_service_async(self, updates: Mapping[str, Any]) -> bool:
         """Merges `updates` into its config. None removes a key."""
         from mcpfleet.sdk._views.servers import update
@@ -143,7 +135,6 @@ class ServiceProxy:
         await update(self._shared.client, *self._address, updates, merge=True)
         return True
 
-    @on_loop
     async def refresh_content_async(self, tools: DeclaredTools | None = None) -> bool:
         """Reads the catalogue again, or serves `tools` in its place. An empty list ends that."""
         if tools is not None:
@@ -155,24 +146,20 @@ class ServiceProxy:
             await self._shared.client.refresh(*self._address)
         return True
 
-    @on_loop
     async def restart_service_async(self) -> bool:
         await self._shared.client.restart(*self._address)
         return True
 
-    @on_loop
     async def connect_service_async(self) -> bool:
         """Resumes it."""
         await self._shared.client.resume(*self._address)
         return True
 
-    @on_loop
     async def disconnect_service_async(self) -> bool:
         """Suspends it. Calls in flight finish."""
         await self._shared.client.suspend(*self._address)
         return True
 
-    @on_loop
     async def remove_service_async(self) -> bool:
         """Deletes it, with the Secrets that it owns."""
         await self._shared.client.remove(*self._address)

@@ -1,4 +1,4 @@
-"""What listing, calling and testing give back."""
+"""The results of listing tools, calling one and testing a service."""
 
 import json
 from dataclasses import dataclass, field
@@ -11,11 +11,11 @@ from mcpfleet.api.names import GROUP
 @dataclass(frozen=True, slots=True)
 class ToolInfo:
     name: str
-    """As it is listed in this view."""
+    """The name under which this context lists the tool."""
     service_name: str
     namespace: str
     definition: Json = field(repr=False)
-    """As the gateway serves it."""
+    """The definition as the gateway serves it."""
 
     @property
     def service(self) -> str:
@@ -40,7 +40,7 @@ class ToolInfo:
 
     @property
     def read_only(self) -> bool:
-        """The server's own claim."""
+        """Whether the server claims that the tool changes nothing."""
         annotations = self.definition.get("annotations")
         return isinstance(annotations, dict) and annotations.get("readOnlyHint") is True
 

@@ -14,16 +14,8 @@ import click
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import coloured, one_line, plain
 from mcpfleet.apps.cli.session import INTERRUPTED, client_command
-from mcpfleet.sdk._chat.conversation import (
-    MAX_HISTORY,
-    MAX_ROUNDS,
-    Chat,
-    Event,
-    Reasoning,
-    Text,
-    ToolCall,
-    ToolOutcome,
-)
+from mcpfleet.chat.conversation import Chat, Event, Reasoning, Text, ToolCall, ToolOutcome
+from mcpfleet.sdk._chat.conversation import MAX_HISTORY, MAX_ROUNDS
 from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk.errors import McpFleetError
 
@@ -47,7 +39,7 @@ class Screen:
                     coloured(plain(event.text), "bright_black" if thinking else None), nl=False, err=thinking
                 )
             case ToolCall():
-                # In full, since this is what the user approves.
+                # The arguments are shown in full, since the user approves them.
                 arguments = json.dumps(event.arguments, ensure_ascii=False)
                 self.note(f"-> {one_line(event.name)} [{event.service or 'no service'}] {arguments}", "cyan")
             case ToolOutcome():
@@ -86,7 +78,7 @@ async def _read(prompt: str) -> str | None:
         click.echo(err=True)
         return None
     finally:
-        await asyncio.sleep(0.01)  # The loop stood still: let it see which connections closed meanwhile.
+        await asyncio.sleep(0.01)  # input() blocked the loop, which must now notice closed connections.
 
 
 async def _approve(call: ToolCall) -> bool:

@@ -1,10 +1,11 @@
 """`mcpfleet test`, `restart`, `refresh`, `suspend` and `resume`."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict
 
 import click
 
+from mcpfleet.apps.cli import COMMANDS
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import Table, emit, milliseconds, one_line, output_option
 from mcpfleet.apps.cli.session import Duration, client_command, complete_service
@@ -15,8 +16,6 @@ _RESULTS = {True: "ok", False: "failed", None: "skipped"}
 _services = click.argument(
     "names", metavar="NAME...", nargs=-1, required=True, shell_complete=complete_service
 )
-_wait = option("--wait", is_flag=True, help="Return once its tools can be called.")
-_timeout = option("--timeout", type=Duration(), default=WAIT_SECONDS, help="How long to --wait.")
 
 
 @client_command("test")
@@ -37,19 +36,25 @@ async def test_command(client: FleetClient, namespace: str, name: str, output: s
         raise click.exceptions.Exit(1)
 
 
-@client_command("restart")
-@_services
-@_wait
-@_timeout
-async def restart_command(
-    client: FleetClient, namespace: str, names: Sequence[str], wait: bool, timeout: float
-) -> None:
-    """Reconnect to a service, restarting its process or Pod."""
-    for name in names:
-        await client.restart(namespace, name)
-        if wait:
-            await client.wait(namespace, name, timeout)
-        _done(name, "restarted")
+def _reconnecting(command: str, action: Callable[..., Awaitable[None]], outcome: str) -> click.Command:
+    """Makes `restart` and `resume`, which can wait for the service to be connected again."""
+
+    @client_command(command, help=COMMANDS[command][1])
+    @_services
+    @option("--wait", is_flag=True, help="Return once its tools can be called.")
+    @option("--timeout", type=Duration(), default=WAIT_SECONDS, help="How long to --wait.")
+    async def run(client: FleetClient, namespace: str, names: list[str], wait: bool, timeout: float) -> None:
+        for name in names:
+            await action(client, namespace, name)
+            if wait:
+                await client.wait(namespace, name, timeout)
+            _done(name, outcome)
+
+    return run
+
+
+restart_command = _reconnecting("restart", FleetClient.restart, "restarted")
+resume_command = _reconnecting("resume", FleetClient.resume, "resumed")
 
 
 @client_command("refresh")
@@ -69,21 +74,6 @@ async def suspend_command(client: FleetClient, namespace: str, names: Sequence[s
     for name in names:
         await client.suspend(namespace, name)
         _done(name, "suspended")
-
-
-@client_command("resume")
-@_services
-@_wait
-@_timeout
-async def resume_command(
-    client: FleetClient, namespace: str, names: Sequence[str], wait: bool, timeout: float
-) -> None:
-    """Connect a suspended service."""
-    for name in names:
-        await client.resume(namespace, name)
-        if wait:
-            await client.wait(namespace, name, timeout)
-        _done(name, "resumed")
 
 
 def _done(name: str, action: str) -> None:

@@ -1,4 +1,4 @@
-"""Printing. Whatever a server or a tenant wrote stays text."""
+"""Prints tables and documents, with the control characters in servers' and tenants' text escaped."""
 
 import json
 import os
@@ -32,7 +32,7 @@ def output_option(*formats: str) -> Callable[[F], F]:
 
 
 def plain(text: str) -> str:
-    """With whatever could steer a terminal spelled out, as JSON would spell it."""
+    """Escapes the characters that could control a terminal, as JSON would escape them."""
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
@@ -50,7 +50,7 @@ def state_text(state: object) -> str:
 
 
 def reveal(text: str) -> str:
-    """With invisible characters spelled out too, since a model reads them and a reviewer does not."""
+    """Also escapes invisible characters, since a model reads them and a reviewer does not."""
     if text.isascii():
         return plain(text)
     invisible = (c for c in set(text) if unicodedata.category(c)[0] == "C" or _FILLER.match(c))

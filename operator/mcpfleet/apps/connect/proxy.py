@@ -108,7 +108,9 @@ class StdioProxy:
         if self._session:
             await self._session.end()
 
-    async def _send(self, method: str, headers: Mapping[str, str], body: bytes | None) -> aiohttp.ClientResponse:
+    async def _send(
+        self, method: str, headers: Mapping[str, str], body: bytes | None
+    ) -> aiohttp.ClientResponse:
         """Waits for a gateway that is restarting, as long as the request has certainly not been sent."""
         path, deadline = mcp_path(self._namespace, self._service), time.monotonic() + RESTART_SECONDS
         for failures in itertools.count(1):
@@ -130,7 +132,9 @@ class StdioProxy:
         except Exception as error:
             text = str(interrupted(error.reason) if type(error) is Failure else error) or repr(error)
             print(f"mcpfleet connect: {text}", file=sys.stderr)
-            response = RawMessage.build(id=message.envelope.id, error={"code": INTERNAL_ERROR, "message": text})
+            response = RawMessage.build(
+                id=message.envelope.id, error={"code": INTERNAL_ERROR, "message": text}
+            )
         if response and message.is_request:
             self._write(response)
 
@@ -142,7 +146,11 @@ class StdioProxy:
         return endpoint
 
     async def _forward(
-        self, message: RawMessage, headers: dict[str, str], after: asyncio.Task[None] | None, mirrored: dict[str, str]
+        self,
+        message: RawMessage,
+        headers: dict[str, str],
+        after: asyncio.Task[None] | None,
+        mirrored: dict[str, str],
     ) -> RawMessage | None:
         if after and not after.done():
             await asyncio.wait([after])

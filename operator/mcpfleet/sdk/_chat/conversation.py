@@ -122,13 +122,12 @@ class Chat:
         trim(self._turns, self._max_history)
         messages = [*self._system, *(message for turn in self._turns for message in turn.messages)]
         reply = ModelReply()
-        async with aclosing(self._model.stream(messages, **request)) as choices:
-            async for choice in choices:
-                reply.add(choice)
-                if choice.delta and (reasoning := choice.delta.reasoning_content or choice.delta.reasoning):
+        async with aclosing(self._model.stream(reply, {"messages": messages, **request})) as pieces:
+            async for reasoning, text in pieces:
+                if reasoning:
                     self._on_event(Reasoning(reasoning))
-                if choice.delta and choice.delta.content:
-                    self._on_event(Text(choice.delta.content))
+                if text:
+                    self._on_event(Text(text))
         return reply
 
     async def _run_round(

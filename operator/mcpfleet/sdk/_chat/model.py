@@ -7,12 +7,8 @@ from typing import Any
 import httpx2
 import openai
 
-from mcpfleet.sdk._chat.reply import Choice
+from mcpfleet.sdk._chat.reply import ModelReply
 from mcpfleet.sdk.errors import ChatError
-
-# The package does not tell a stream that ended with [DONE] from one that was cut short. It stops at
-# [DONE], so it yields this event, which we append, only in the second case.
-_CUT_SHORT = b'\n\ndata: {"cut_short": true}\n\n'
 
 
 def _setting(given: str | None, *variables: str) -> str:
@@ -37,31 +33,28 @@ class ChatModel:
             raise ChatError("The base URL must start with http:// or https://.")
         self._url = url.rstrip("/").removesuffix("/chat/completions") or "https://api.openai.com/v1"
 
-    async def stream(self, messages: list[Any], **fields: Any) -> AsyncGenerator[Choice, None]:
+    async def stream(
+        self, reply: ModelReply, request: dict[str, Any]
+    ) -> AsyncGenerator[tuple[str, str], None]:
+        """Fills `reply`, and yields each piece of reasoning and text as it arrives."""
         try:
             async with (
                 openai.AsyncOpenAI(base_url=self._url, api_key=self._key or "-", max_retries=0) as client,
                 client.chat.completions.with_streaming_response.create(
                     model=self.name,
-                    messages=messages,
+                    messages=request["messages"],
                     stream=True,
-                    extra_body={**self._extra_body, **fields},
+                    extra_body={**self._extra_body, **request},
                     extra_headers=None if self._key else {"Authorization": openai.omit},
                 ) as response,
             ):
-                if response.headers.get("Content-Type", "").startswith("application/json"):
-                    for choice in self._choices(await response.json()):  # The server does not stream.
-                        yield choice
-                    return
-                body = httpx2.Response(200, content=_marked(response), request=response.http_request)
-                finished = False
+                body = httpx2.Response(200, content=_events(response), request=response.http_request)
                 async with openai.AsyncStream[Any](cast_to=object, response=body, client=client) as chunks:
                     async for chunk in chunks:
-                        if chunk == {"cut_short": True} and not finished:
+                        if chunk == {"cut_short": True} and not reply.finish_reason:
                             raise self._error("ended its reply before it was complete.")
-                        for choice in self._choices(chunk):
-                            finished = finished or bool(choice.finish_reason)
-                            yield choice
+                        for choice in (chunk.get("choices") or [])[:1]:
+                            yield reply.add(choice)
         except openai.APIStatusError as error:
             raise self._error(f"answered HTTP {error.status_code}: {error.body}") from None
         except (openai.OpenAIError, httpx2.HTTPError, httpx2.InvalidURL) as error:
@@ -71,11 +64,6 @@ class ChatModel:
         except (ValueError, AttributeError, TypeError) as error:
             raise self._error(f"sent something that is not a chat completion: {error}") from None
 
-    def _choices(self, chunk: Any) -> list[Choice]:
-        if chunk.get("error"):
-            raise self._error(f"reported an error: {chunk['error']}")
-        return [Choice.model_validate(choice) for choice in (chunk.get("choices") or [])[:1]]
-
     def _error(self, what: str) -> ChatError:
         text = f"The model at {self._url} {what}"
         # Local servers take a dummy key such as "x", which is no secret.
@@ -84,7 +72,12 @@ class ChatModel:
         )
 
 
-async def _marked(response: openai.AsyncAPIResponse[Any]) -> AsyncIterator[bytes]:
+async def _events(response: openai.AsyncAPIResponse[Any]) -> AsyncIterator[bytes]:
+    if response.headers.get("Content-Type", "").startswith("application/json"):  # The server does not stream.
+        yield b"data: %b\n\ndata: [DONE]\n\n" % b" ".join((await response.read()).splitlines())
+        return
     async for data in response.iter_bytes():
         yield data
-    yield _CUT_SHORT
+    # The package does not tell a stream that ended with [DONE] from one that was cut short. It stops at
+    # [DONE], so it yields this event only in the second case.
+    yield b'\n\ndata: {"cut_short": true}\n\n'

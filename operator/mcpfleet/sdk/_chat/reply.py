@@ -3,48 +3,23 @@
 import json
 import secrets
 from dataclasses import dataclass, field
+from io import StringIO
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field
-
 ChatMessage = dict[str, Any]
-
-
-class _Function(BaseModel):
-    name: str | None = None
-    arguments: str | dict[str, Any] | None = None
-
-
-class _CallPiece(BaseModel):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-    extra_content: Any = None
-
-
-class Delta(BaseModel):
-    content: str | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    tool_calls: list[_CallPiece] | None = None
-
-
-class Choice(BaseModel):
-    delta: Delta | None = Field(None, validation_alias=AliasChoices("delta", "message"))
-    finish_reason: str | None = None
 
 
 @dataclass
 class RequestedCall:
     id: str = ""
     name: str = ""
-    argument_pieces: list[str] = field(default_factory=list)
+    argument_pieces: StringIO = field(default_factory=StringIO)
     extra_content: Any = None
-    """Gemini wants this back as it sent it."""
+    """Gemini requires this field in the history, unchanged."""
 
     @property
     def argument_text(self) -> str:
-        return "".join(self.argument_pieces).strip()
+        return self.argument_pieces.getvalue().strip()
 
     @property
     def arguments(self) -> dict[str, Any] | None:
@@ -65,37 +40,38 @@ class RequestedCall:
 class ModelReply:
     def __init__(self) -> None:
         self.finish_reason: str | None = None
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
+        self._text = StringIO()
+        self._reasoning = StringIO()
         self._calls: dict[int, list[RequestedCall]] = {}
 
-    def add(self, choice: Choice) -> None:
-        self.finish_reason = choice.finish_reason or self.finish_reason
-        if delta := choice.delta:
-            self._text.append(delta.content or "")
-            self._reasoning.append(delta.reasoning_content or "")
-            for position, piece in enumerate(delta.tool_calls or []):
-                self._add_piece(position if piece.index is None else piece.index, piece)
+    def add(self, choice: dict[str, Any]) -> tuple[str, str]:
+        """Adds one choice of a chunk, or of a whole completion, and gives its reasoning and its text."""
+        self.finish_reason = choice.get("finish_reason") or self.finish_reason
+        delta = choice.get("delta") or choice.get("message") or {}
+        self._text.write(text := delta.get("content") or "")
+        self._reasoning.write(reasoning := delta.get("reasoning_content") or "")
+        for position, piece in enumerate(delta.get("tool_calls") or []):
+            self._add_piece(position if piece.get("index") is None else int(piece["index"]), piece)
+        return reasoning or str(delta.get("reasoning") or ""), text
 
-    def _add_piece(self, index: int, piece: _CallPiece) -> None:
-        function = piece.function or _Function()
+    def _add_piece(self, index: int, piece: dict[str, Any]) -> None:
+        function, call_id = piece.get("function") or {}, str(piece.get("id") or "")
+        name, arguments = function.get("name"), function.get("arguments")
         calls = self._calls.setdefault(index, [RequestedCall()])
-        # Some servers give every call the same index, or none: only the id sets them apart.
-        if piece.id and function.name and calls[-1].id not in ("", piece.id):
+        # Some servers give every call the same index, or none, so that only the id sets them apart.
+        if call_id and name and calls[-1].id not in ("", call_id):
             calls.append(RequestedCall())
         call = calls[-1]
-        call.id = call.id or piece.id or ""
-        call.extra_content = piece.extra_content or call.extra_content
-        if function.name and function.name != call.name:  # Some repeat it in every piece, some split it.
-            call.name += function.name
-        if isinstance(function.arguments, dict):
-            call.argument_pieces.append(json.dumps(function.arguments, ensure_ascii=False))
-        elif function.arguments:
-            call.argument_pieces.append(function.arguments)
+        call.id = call.id or call_id
+        call.extra_content = piece.get("extra_content") or call.extra_content
+        if name and name != call.name:  # Some servers repeat the name in every piece, and some split it.
+            call.name += name
+        whole = isinstance(arguments, dict)
+        call.argument_pieces.write(json.dumps(arguments, ensure_ascii=False) if whole else arguments or "")
 
     @property
     def text(self) -> str:
-        return "".join(self._text)
+        return self._text.getvalue()
 
     def calls(self) -> list[RequestedCall]:
         """In the order of their index, each with an id of its own."""
@@ -113,6 +89,6 @@ class ModelReply:
         if calls := self.calls():
             message["tool_calls"] = [call.message() for call in calls]
             # A thinking model needs its reasoning back to go on after a call.
-            if reasoning := "".join(self._reasoning):
+            if reasoning := self._reasoning.getvalue():
                 message["reasoning_content"] = reasoning
         return message

@@ -106,7 +106,9 @@ class GatewayClient:
             fields = {key: msgspec.Raw(encode(value)) for key, value in params.items()}
         except (TypeError, ValueError, RecursionError) as error:
             raise errors.InvalidError(f"The arguments cannot be sent as JSON: {error}") from None
-        transport = GatewayTransport(GatewayEndpoint(partial(self.send, namespace, mcp_path(namespace, service))))
+        transport = GatewayTransport(
+            GatewayEndpoint(partial(self.send, namespace, mcp_path(namespace, service)))
+        )
         transport.agree(PROTOCOL, modern=True)
         headers = {**routing_headers(method, params.get("name")), **headers}
         try:

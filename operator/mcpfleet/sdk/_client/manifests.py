@@ -17,7 +17,7 @@ _NAMESPACES_AT_ONCE = 16
 
 
 class Manifests:
-    """What `one` and `within` give has the key `live`, or else `notLive` with the cause."""
+    """A manifest from `one` or `within` has the key `live`, or else `notLive` with the cause."""
 
     def __init__(self, resources: Resources, gateway: GatewayClient, tokens: GatewayTokens) -> None:
         self._resources = resources
@@ -91,10 +91,10 @@ class Manifests:
         namespaces = sorted(set(likely))
         with suppress(errors.ForbiddenError):
             namespaces = await self._resources.namespaces()
-        turn = asyncio.Semaphore(_NAMESPACES_AT_ONCE)
+        slots = asyncio.Semaphore(_NAMESPACES_AT_ONCE)
 
         async def read(namespace: str) -> list[Object] | None:
-            async with turn:
+            async with slots:
                 with suppress(errors.ForbiddenError):
                     return await self._resources.list(namespace)
                 return None

@@ -42,7 +42,9 @@ def from_response(response: aiohttp.ClientResponse, body: Json) -> errors.McpFle
         message = f"Cannot reach the gateway through the API server: {message}"
         if status == 403:
             return errors.ForbiddenError(f"{message}\n{GRANT_PROXY}, or set MCPFLEET_URL.")
-        return errors.UnauthenticatedError(LOG_IN_AGAIN) if status == 401 else errors.UnavailableError(message)
+        return (
+            errors.UnauthenticatedError(LOG_IN_AGAIN) if status == 401 else errors.UnavailableError(message)
+        )
     typed = from_error(error, status)
     if status == 404 and isinstance(typed, errors.RpcError):
         return errors.UnavailableError(f"Check the gateway's URL. {response.url} answered: {message}")

@@ -76,7 +76,7 @@ class ToolClient:
         service: str | None,
         send: Callable[[dict[str, str]], Awaitable[T]],
     ) -> T:
-        """Few tools mirror arguments into headers, so a schema is read only when some are missed."""
+        """Calls `send` with the Mcp-Param headers. Few tools have any, so it learns them from a refusal."""
         key = namespace, service, name
         headers = _headers(self._mirrored.get(key), arguments)
         try:
@@ -94,14 +94,12 @@ class ToolClient:
     async def _complete(
         self, namespace: str, call: Json, service: str | None, timeout: float | None, headers: dict[str, str]
     ) -> ToolResult:
-        """A server may hand back its state, with no question, to have the request made again."""
+        """Repeats the call while the server answers `input_required` with only its state."""
         state: Json = {}
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 for round_ in range(1, _MAX_ROUNDS + 1):
-                    result = await self._gateway.rpc(
-                        namespace, "tools/call", call | state, service, headers
-                    )
+                    result = await self._gateway.rpc(namespace, "tools/call", call | state, service, headers)
                     if result.get("resultType") != "input_required":
                         return ToolResult(result)
                     state = {key: result[key] for key in result.keys() & {"requestState"}}
@@ -114,14 +112,14 @@ class ToolClient:
         return (await self.listed(namespace, service, name=name))[0]
 
     async def _real_name(self, namespace: str, name: str) -> str:
-        """Decided before the call: sent as it is, `my_service_echo` could be a neighbour's bare name."""
-        readings = _readings(name)
-        if all(real == name for real in readings.values()):
+        """The gateway's name for a tool. Unmapped, `my_service_echo` could match another's bare name."""
+        interpretations = _interpretations(name)
+        if all(real == name for real in interpretations.values()):
             return name
-        if self._services.get(namespace, frozenset()).isdisjoint(readings):
+        if self._services.get(namespace, frozenset()).isdisjoint(interpretations):
             names = await self._gateway.rest(namespace, "GET", f"/agents/{namespace}/callable")
             self._services[namespace] = frozenset(names)
-        possible = [real for service, real in readings.items() if service in self._services[namespace]]
+        possible = [real for service, real in interpretations.items() if service in self._services[namespace]]
         if len(possible) < 2:
             return possible[0] if possible else name
         found = []
@@ -134,15 +132,15 @@ class ToolClient:
 
 
 @lru_cache(maxsize=4096)
-def _readings(name: str) -> dict[str, str]:
+def _interpretations(name: str) -> dict[str, str]:
     """Each service that `name` may start with, and the gateway's name for the tool in that case."""
-    readings = {}
+    interpretations = {}
     for end, character in enumerate(name[: _LONGEST_SERVICE_NAME + 1]):
         if character == "_" and end:
             typed, own = name[:end], name[end + 1 :].removeprefix("_")
             service = to_label(typed)
-            readings[service] = name if service == typed else f"{service}__{own}"
-    return readings
+            interpretations[service] = name if service == typed else f"{service}__{own}"
+    return interpretations
 
 
 def _headers(mirrored: Mapping[tuple[str, ...], str] | None, arguments: Mapping[str, Any]) -> dict[str, str]:

@@ -37,9 +37,6 @@ class GatewayEndpoint:
             raise RpcError.parse(answer["error"], response.status)
         raise refusals.from_response(response, answer)
 
-    async def close(self) -> None:
-        """The connections belong to the gateway's client."""
-
 
 class GatewayTransport(StreamableHttp):
     """The gateway has already limited what servers send, so its replies are not limited or slowed again."""

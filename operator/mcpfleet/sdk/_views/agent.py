@@ -1,4 +1,4 @@
-"""What names mean to one agent, and what all views share."""
+"""How one agent's context resolves names, and the state that all contexts of a store share."""
 
 import os
 import time
@@ -36,7 +36,7 @@ class Shared:
         return self.clients[os.getpid()]
 
     async def once_started(self, agent: str, look_up: Callable[[], Awaitable[T]]) -> T:
-        """A name means nothing for sure until the services that were just added have listed their tools."""
+        """Runs `look_up`, and if the name is unknown, again once the services just added have started."""
         added = self.added  # Another look-up may finish waiting for them while this one is under way.
         try:
             return await look_up()

@@ -1,4 +1,4 @@
-"""What names mean to the store, which sees every agent."""
+"""How the store's context, which sees every agent, resolves names."""
 
 import asyncio
 import re
@@ -100,7 +100,7 @@ class StoreView:
         return [info for info in found if info and (info.name in names or info.client_id in names)]
 
     async def _find(self, name: str, services: Sequence[ServiceInfo]) -> ToolInfo:
-        """The gateway's rules, over store names: no server can capture a call meant for another."""
+        """Applies the gateway's naming rules to store names, so no server gets a call meant for another."""
         owners = _owners(name, services)
         tools = await self._tools_of(owners or services)
         found = _by_full_name(name, tools) or _by_bare_name(name, [] if owners else tools)
@@ -116,12 +116,12 @@ class StoreView:
     async def _tools_of(self, services: Sequence[ServiceInfo]) -> list[ToolInfo]:
         """One request for each namespace. Those where the user may not call are left out."""
         shown = {(info.namespace, info.resource_name): info.name for info in services}
-        turn = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         refusals = []
 
         async def within(namespace: str) -> list[ToolInfo]:
             try:
-                async with turn:
+                async with slots:
                     only = services[0].resource_name if len(services) == 1 else None
                     return await self.shared.client.list_tools(namespace, only)
             except errors.ForbiddenError as refusal:
