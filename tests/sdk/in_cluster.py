@@ -1,7 +1,9 @@
 """`in_cluster.py FOLDER BUSYBOX`, as root of fresh network and mount namespaces."""
 
+import asyncio
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -11,6 +13,8 @@ import pytest
 import trustme
 
 from mcpfleet import ForbiddenError, MCPStore, UnavailableError
+from mcpfleet.sdk._client.client import FleetClient
+from mcpfleet.sdk._client.gateway import GatewayClient
 from mcpfleet.sdk._token_file import PROJECTED_TOKEN
 from tests.sdk.scripted import ScriptedServers
 from tests.support.cluster import RBAC, Cluster
@@ -67,8 +71,24 @@ def from_a_laptop(research, script):
     research.grant(person)
     kubeconfig = research.kubeconfig(research.token(person, audience=None))
     barred = MCPStore.setup_store(kubeconfig=kubeconfig, token=research.caller()).for_agent(research.name)
-    with pytest.raises(ForbiddenError, match="services/proxy"):
+    with pytest.raises(ForbiddenError, match=r"(?s)services/proxy.*the chart's value rbac\.proxySubjects"):
         barred.call_tool("route")
+    env = os.environ | {"MCPFLEET_TOKEN": research.caller()}
+    ping = '{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
+    for args, status in ((["tools"], 1), (["call", "route"], 1), (["connect"], 0)):
+        command = [*MCPFLEET, *args, "--kubeconfig", kubeconfig]
+        done = subprocess.run(command, env=env, input=ping, capture_output=True, text=True)
+        assert (done.returncode, "rbac.proxySubjects" in done.stderr) == (status, True), done.stderr
+
+
+async def through_a_proxy_that_gets_no_answer(research):
+    """As when a firewall drops the API server's packets: the Pod's port takes connections and is silent."""
+    async with FleetClient(str(research.kubeconfig())) as client:
+        gateway = GatewayClient(client.cluster, client.tokens, connect_seconds=0.5)
+        with socket.create_server((POD_IP, PORT)), pytest.raises(UnavailableError) as failure:
+            await gateway.rpc(research.name, "tools/call", {"name": "route"}, None)
+    assert type(failure.value) is UnavailableError  # The call was not sent, so it cannot have run.
+    assert "Service proxy did not reach the gateway" in str(failure.value)
 
 
 def from_a_pod(research, ca_file):
@@ -131,6 +151,7 @@ def main(folder, busybox):
             from_a_pod(research, folder / "ca.pem")
             print("pod")
         assert "Cannot reach the gateway through the API server" in note_on_a_listing(research)
+        asyncio.run(through_a_proxy_that_gets_no_answer(research))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from mcpfleet import InterruptedCallError, MCPStore
+from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 
 NOTICE = b'data: {"jsonrpc": "2.0", "method": "notifications/message"}\r\n\r\n: keep-alive\n\n'
 ANSWER = b'data: {"jsonrpc": "2.0", "id": 1,\ndata: "result": {"structuredContent": "done"}}\n\n'
@@ -21,6 +22,15 @@ async def test_the_answer_is_the_last_event():
         return web.Response(body=NOTICE + ANSWER, content_type="text/event-stream")
 
     assert (await call(handle)).data == "done"
+
+
+@pytest.mark.parametrize("media", ["application/json", "text/event-stream"])
+async def test_a_result_that_the_gateway_grew_past_a_servers_limit_is_read(media):
+    async def handle(request):
+        body = b'{"jsonrpc": "2.0", "id": 1, "result": {"structuredContent": "%b"}}' % (b"x" * MAX_MESSAGE_BYTES)
+        return web.Response(body=body if "json" in media else b"data: %b\n\n" % body, content_type=media)
+
+    assert len((await call(handle)).data) == MAX_MESSAGE_BYTES
 
 
 @pytest.mark.parametrize("fault", ["hangs up", "ends its stream"])

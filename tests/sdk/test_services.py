@@ -166,10 +166,9 @@ def test_refresh_reads_the_catalogue_or_takes_a_list(agent, serve):
 
 
 def test_listings_take_no_more_requests_for_more_services(store, agent, serve, monkeypatch):
-    requests, send = [], aiohttp.ClientSession._request
-    monkeypatch.setattr(
-        aiohttp.ClientSession, "_request", lambda *a, **k: requests.append(a) or send(*a, **k)
-    )
+    requests = []
+    for client in (Kube, GatewayClient):
+        monkeypatch.setattr(client, "send", lambda *a, send=client.send, **k: requests.append(a) or send(*a, **k))
 
     def requests_of_listings(services):
         requests.clear()
