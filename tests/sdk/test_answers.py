@@ -27,7 +27,9 @@ async def test_the_answer_is_the_last_event():
 @pytest.mark.parametrize("media", ["application/json", "text/event-stream"])
 async def test_a_result_that_the_gateway_grew_past_a_servers_limit_is_read(media):
     async def handle(request):
-        body = b'{"jsonrpc": "2.0", "id": 1, "result": {"structuredContent": "%b"}}' % (b"x" * MAX_MESSAGE_BYTES)
+        body = b'{"jsonrpc": "2.0", "id": 1, "result": {"structuredContent": "%b"}}' % (
+            b"x" * MAX_MESSAGE_BYTES
+        )
         return web.Response(body=body if "json" in media else b"data: %b\n\n" % body, content_type=media)
 
     assert len((await call(handle)).data) == MAX_MESSAGE_BYTES

@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from datetime import UTC, datetime
 
-import aiohttp
 import pytest
 
 import mcpfleet
 from mcpfleet import ServiceConnectionState, TransportType
 from mcpfleet.api.names import to_label
+from mcpfleet.kube.client import Kube
+from mcpfleet.sdk._client.gateway import GatewayClient
 from tests.support.cluster import Namespace
 from tests.support.servers import SAMPLE_TOOLS, sample_stdio
 
@@ -168,7 +169,9 @@ def test_refresh_reads_the_catalogue_or_takes_a_list(agent, serve):
 def test_listings_take_no_more_requests_for_more_services(store, agent, serve, monkeypatch):
     requests = []
     for client in (Kube, GatewayClient):
-        monkeypatch.setattr(client, "send", lambda *a, send=client.send, **k: requests.append(a) or send(*a, **k))
+        monkeypatch.setattr(
+            client, "send", lambda *a, send=client.send, **k: requests.append(a) or send(*a, **k)
+        )
 
     def requests_of_listings(services):
         requests.clear()

@@ -24,7 +24,7 @@ def _by_name(
         return await method(ServiceProxy(self._view, await self._view.locate(name)), *args, **kwargs)
 
     call.__name__, call.__doc__ = method.__name__, method.__doc__
-    return call
+    return call  # type: ignore[return-value]  # `name` may also be given as a keyword.
 
 
 @on_sdk_loop

@@ -9,9 +9,9 @@ from contextlib import suppress
 from mcpfleet.api.names import to_label
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.session import client_command, complete_service
-from mcpfleet.apps.connect.passthrough import RawMessage
 from mcpfleet.apps.connect.proxy import StdioProxy
 from mcpfleet.sdk._client.client import FleetClient
+from mcpfleet.sdk._client.transport import RawMessage
 
 
 def _write(message: RawMessage) -> None:

@@ -12,17 +12,20 @@ import aiohttp
 import msgspec
 
 from mcpfleet.api.names import mcp_path
-from mcpfleet.apps.connect.passthrough import Passthrough, RawMessage, Write
 from mcpfleet.apps.connect.session import GATEWAY_ERRORS, LISTS, LegacySession, pause
 from mcpfleet.protocol.errors import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, RpcError
 from mcpfleet.protocol.messages import VERSION_KEY
-from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.gateway import GatewayClient
-from mcpfleet.sdk._client.refusals import interrupted
 from mcpfleet.sdk._client.tools import ToolClient
-from mcpfleet.sdk._client.transport import GatewayEndpoint, header_value, routing_headers
+from mcpfleet.sdk._client.transport import (
+    GatewayEndpoint,
+    GatewayTransport,
+    RawMessage,
+    Write,
+    modern_headers,
+)
 
 RESTART_SECONDS = 30
 """How long a request waits for a gateway that cannot be reached."""
@@ -41,10 +44,9 @@ class _Params(msgspec.Struct):
 
     def headers(self, method: str) -> dict[str, str]:
         """The headers of a modern message. A legacy message has none of its own."""
-        if (version := (self.meta or {}).get(VERSION_KEY)) is None:
-            return {}
+        version = (self.meta or {}).get(VERSION_KEY)
         name = getattr(self, _NAMED_BY.get(method, ""), None)
-        return {"MCP-Protocol-Version": header_value(str(version)), **routing_headers(method, name)}
+        return {} if version is None else modern_headers(version, method, name)
 
 
 class StdioProxy:
@@ -130,7 +132,7 @@ class StdioProxy:
         except RpcError as error:  # A refusal with an HTTP error status may lack the request's id.
             response = RawMessage.build(id=message.envelope.id, error=error.body())
         except Exception as error:
-            text = str(interrupted(error.reason) if type(error) is Failure else error) or repr(error)
+            text = str(error) or repr(error)
             print(f"mcpfleet connect: {text}", file=sys.stderr)
             response = RawMessage.build(
                 id=message.envelope.id, error={"code": INTERNAL_ERROR, "message": text}
@@ -139,11 +141,7 @@ class StdioProxy:
             self._write(response)
 
     def _endpoint(self, headers: Mapping[str, str]) -> GatewayEndpoint:
-        if self._session and not headers:
-            return self._session
-        endpoint = GatewayEndpoint(self._send)
-        endpoint.headers.update(headers)
-        return endpoint
+        return self._session if self._session and not headers else GatewayEndpoint(self._send, headers)
 
     async def _forward(
         self,
@@ -155,7 +153,9 @@ class StdioProxy:
         if after and not after.done():
             await asyncio.wait([after])
         try:
-            response = await Passthrough(self._endpoint(headers | mirrored), self._write).forward(message)
+            response = await GatewayTransport(self._endpoint(headers | mirrored), self._write).forward(
+                message
+            )
         except RpcError as error:
             if error.code == HEADER_MISMATCH:
                 raise errors.RpcError(error.message, error.code) from None
@@ -179,7 +179,7 @@ class StdioProxy:
 
         while True:
             try:
-                response = await Passthrough(self._endpoint(headers), write).forward(request)
+                response = await GatewayTransport(self._endpoint(headers), write).forward(request)
                 if not acknowledged:
                     return response
             except GATEWAY_ERRORS:

@@ -7,12 +7,11 @@ from typing import Any
 
 import msgspec
 
-from mcpfleet.apps.connect.passthrough import Passthrough, RawMessage, Write
 from mcpfleet.protocol.errors import RpcError, SessionLost
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.single_flight import SingleFlight
-from mcpfleet.sdk._client.transport import GatewayEndpoint, Send
+from mcpfleet.sdk._client.transport import GatewayEndpoint, GatewayTransport, RawMessage, Send, Write
 from mcpfleet.sdk.errors import McpFleetError
 from mcpfleet.upstream.transports.streamable_http import SESSION_HEADER
 
@@ -39,7 +38,7 @@ class LegacySession(GatewayEndpoint):
     async def begin(self) -> RawMessage | None:
         """Sends the client's `initialize`, and gives the response."""
         endpoint = GatewayEndpoint(self._send)
-        response = await Passthrough(endpoint).forward(self._initialize)
+        response = await GatewayTransport(endpoint).forward(self._initialize)
         if response and response.envelope.result:
             result = msgspec.json.decode(response.envelope.result)
             self._capabilities = result["capabilities"]
@@ -79,7 +78,7 @@ class LegacySession(GatewayEndpoint):
         """Passes on the notifications that belong to no request."""
         while self._capabilities:
             with suppress(*GATEWAY_ERRORS):
-                await Passthrough(self, self._write).listen()
+                await GatewayTransport(self, self._write).listen()
             self._failures, self._resuming = self._failures + 1, True
             await pause(self._failures)
 
@@ -94,8 +93,7 @@ class LegacySession(GatewayEndpoint):
         await self._restore(RawMessage.build(method="notifications/initialized"))
 
     async def _restore(self, *first: RawMessage) -> None:
-        endpoint = GatewayEndpoint(self._send)  # Unlike this one, it does not reopen a lost session.
-        endpoint.headers = self.headers
+        endpoint = GatewayEndpoint(self._send, self.headers)  # Unlike this one, it reopens no session.
         for message in [*first, *self._settings.values()]:
             with suppress(RpcError):
-                await Passthrough(endpoint).forward(message)
+                await GatewayTransport(endpoint).forward(message)

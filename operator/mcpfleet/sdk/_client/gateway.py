@@ -18,17 +18,17 @@ from mcpfleet.api.names import mcp_path
 from mcpfleet.kube.client import in_words
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.protocol.errors import RpcError
-from mcpfleet.protocol.messages import CLIENT_INFO_KEY, encode
-from mcpfleet.runtime.failure import Failure
+from mcpfleet.protocol.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, VERSION_KEY
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client import refusals
 from mcpfleet.sdk._client.cluster import Cluster
 from mcpfleet.sdk._client.discovery import NotServedYet, find_gateway, proxy_path
 from mcpfleet.sdk._client.tokens import GatewayTokens
-from mcpfleet.sdk._client.transport import GatewayEndpoint, GatewayTransport, routing_headers
+from mcpfleet.sdk._client.transport import GatewayEndpoint, GatewayTransport, RawMessage, modern_headers
 
 PROTOCOL = "2026-07-28"
-_META = {"_meta": {CLIENT_INFO_KEY: {"name": "mcpfleet-sdk", "version": __version__}}}
+_CLIENT_INFO = {"name": "mcpfleet-sdk", "version": __version__}
+_META = {"_meta": {VERSION_KEY: PROTOCOL, CLIENT_INFO_KEY: _CLIENT_INFO, CAPABILITIES_KEY: {}}}
 _FIRST_STATUS_SECONDS = 5
 _LIST_SECONDS = 60
 _INDEX = "/"
@@ -103,24 +103,20 @@ class GatewayClient:
     ) -> Json:
         """The result of one MCP request, to the agent's endpoint or to that of one `service`."""
         try:
-            fields = {key: msgspec.Raw(encode(value)) for key, value in params.items()}
+            request = RawMessage.build(id=1, method=method, params=params | _META)
         except (TypeError, ValueError, RecursionError) as error:
             raise errors.InvalidError(f"The arguments cannot be sent as JSON: {error}") from None
-        transport = GatewayTransport(
-            GatewayEndpoint(partial(self.send, namespace, mcp_path(namespace, service)))
-        )
-        transport.agree(PROTOCOL, modern=True)
-        headers = {**routing_headers(method, params.get("name")), **headers}
+        headers = {**modern_headers(PROTOCOL, method, params.get("name")), **headers}
+        endpoint = GatewayEndpoint(partial(self.send, namespace, mcp_path(namespace, service)), headers)
         try:
-            result = await transport.request(method, fields | _META, headers)
-            return {key: msgspec.json.decode(raw) for key, raw in result.items()}
+            response = await GatewayTransport(endpoint).forward(request)
+            assert response
+            if response.envelope.error:
+                raise RpcError.parse(response.envelope.error)
+            return msgspec.json.decode(response.envelope.result, type=dict)
         except RpcError as error:
             raise refusals.from_error(error.body(), error.status) from None
-        except Failure as failure:
-            raise refusals.interrupted(failure.reason) from None
-        except (ValueError, RecursionError) as error:
-            if isinstance(error, errors.McpFleetError):
-                raise
+        except (msgspec.DecodeError, RecursionError) as error:
             raise errors.RpcError(f"The call ran, but its result cannot be read: {error}") from None
 
     async def list_all(self, namespace: str, method: str, key: str, service: str | None = None) -> list[Json]:

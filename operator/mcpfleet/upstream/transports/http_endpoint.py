@@ -16,6 +16,7 @@ from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import HttpTarget
 from mcpfleet.upstream.transports.http_statuses import HttpRefusal, read_refusal
 
+MEDIA_TYPES = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _MAX_HOPS = 6
 _CHECK_SECONDS = 5.0
 # These frame the message. A tenant's own value could smuggle a second request past a proxy.
@@ -38,8 +39,7 @@ class HttpEndpoint:
         """Sent with every request."""
         for name in _FRAMING_HEADERS:
             self.headers.popall(name, None)
-        self.headers["Content-Type"] = "application/json"
-        self.headers["Accept"] = "application/json, text/event-stream"
+        self.headers.update(MEDIA_TYPES)
         self.client = HttpClient(policy, target.namespace, target.tls)
 
     async def close(self) -> None:

@@ -17,13 +17,14 @@ from mcpfleet.upstream.transports.base import Transport
 from mcpfleet.upstream.transports.http_endpoint import HarmlessRequest, HttpEndpoint
 from mcpfleet.upstream.transports.listeners import Observer, Pending
 
-_SESSION = "Mcp-Session-Id"
+SESSION_HEADER = "Mcp-Session-Id"
 _EVENTS = "text/event-stream"
 _EVENT_FIELDS = (b"event:", b"data:", b"id:", b"retry:", b":")
 
 
 class StreamableHttp(Transport):
     type = TransportType.STREAMABLE_HTTP
+    max_message_bytes = messages.MAX_MESSAGE_BYTES
 
     def __init__(self, endpoint: HttpEndpoint, observer: Observer, budget: Budget) -> None:
         super().__init__(observer, budget)
@@ -52,7 +53,7 @@ class StreamableHttp(Transport):
 
     async def close(self) -> None:
         await super().close()
-        if _SESSION in self.endpoint.headers or PROCESS_HEADER in self.endpoint.headers:
+        if SESSION_HEADER in self.endpoint.headers or PROCESS_HEADER in self.endpoint.headers:
             with suppress(Failure, RpcError, TimeoutError):
                 async with asyncio.timeout(1):
                     (await self.endpoint.send("DELETE", {})).close()
@@ -80,11 +81,11 @@ class StreamableHttp(Transport):
             if gone:
                 raise SessionLost from None
             raise
-        if method == "initialize" and _SESSION in response.headers:
-            self.endpoint.headers[_SESSION] = response.headers[_SESSION]
+        if method == "initialize" and SESSION_HEADER in response.headers:
+            self.endpoint.headers[SESSION_HEADER] = response.headers[SESSION_HEADER]
         if _is_event_stream(response):
             return await self._read_events(response, pending)
-        data = await read_body(response, messages.MAX_MESSAGE_BYTES, self._budget)
+        data = await read_body(response, self.max_message_bytes, self._budget)
         if data[:64].lstrip().startswith(_EVENT_FIELDS):  # Under the wrong content type.
             for event in EventStream().feed(data + b"\n\n"):
                 self._on_event(event, pending)
@@ -114,7 +115,7 @@ class StreamableHttp(Transport):
                 and error.status == 404
                 and _refuses_the_session(error)
             )
-        if _SESSION not in self.endpoint.headers:
+        if SESSION_HEADER not in self.endpoint.headers:
             return False
         if isinstance(error, NotTaken) and error.reason == "Unauthorized":
             return await self._unauthorized_only_with_the_session()
@@ -131,17 +132,17 @@ class StreamableHttp(Transport):
         if ping is None or ping.status != 401:
             return False
         # A legacy server refused this at the handshake too, but not with 401.
-        discover = self._harmless_request("server/discover")._replace(headers={_SESSION: ""})
+        discover = self._harmless_request("server/discover")._replace(headers={SESSION_HEADER: ""})
         without = await self.endpoint.refusal_of(discover)
         return without is None or without.status != 401
 
     async def _read_events(self, response: Response, pending: Pending) -> None:
-        stream = EventStream()
+        stream = EventStream(self.max_message_bytes)
         await self._follow(response, stream, pending)
         # The legacy era lets a server end the stream early, for the client to pick it up again.
         while not pending.reply.done() and stream.last_id and not self.modern:
             last_id, retry = stream.last_id, stream.retry
-            stream = EventStream()
+            stream = EventStream(self.max_message_bytes)
             stream.last_id, stream.retry = last_id, retry
             await asyncio.sleep(min(max(1 if retry is None else retry, 0.05), 10))
             resume = {"Accept": _EVENTS, "Last-Event-ID": last_id.decode(errors="replace")}
