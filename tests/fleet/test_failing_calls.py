@@ -1,6 +1,7 @@
 """What failed and throttled requests do to health, and to other callers."""
 
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -45,6 +46,32 @@ async def test_failing_calls_show_in_status_until_a_call_succeeds(rig, server, a
     del server.on["tools/call"]
     await call(service)
     assert rig.states["svc"] == [*STEADY, "warning", "healthy"]
+
+
+async def test_calls_on_a_callers_own_connection_count_too(rig, server):
+    service = await rig.healthy(server.spec | QUICK | {"session": "PerCaller"})
+    own = await service.backend.sessions.open("key", "ada", None)
+    server.on["tools/call"] = http(500)
+    for _ in range(3):
+        await failure_of(call(SimpleNamespace(backend=own), account="ada"))
+    await checks_pass(service)
+    assert (service.health.state, service.health.reason) == ("warning", "CallsFailing")
+    del server.on["tools/call"]
+    await call(SimpleNamespace(backend=own), account="ada")
+    assert service.health.state == "healthy"
+
+
+async def test_a_401_on_calls_alone_rereads_the_secret_but_resends_nothing(rig, server):
+    rereads = []
+
+    async def reread(key):
+        rereads.append(key)
+
+    rig.fleet.reread = reread
+    service = await rig.healthy(server.spec)
+    server.on["tools/call"] = http(401)
+    await fail(service, 1)
+    assert rereads == [("team", "svc")] and len(server.saw("tools/call")) == 1
 
 
 async def test_a_server_that_loses_every_session_shows_in_status(rig, server):

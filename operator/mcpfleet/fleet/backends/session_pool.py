@@ -9,7 +9,7 @@ from time import monotonic
 
 from mcpfleet.fleet.backends.base import BackendCall, send
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
-from mcpfleet.protocol.errors import NotTaken, SessionLost, Throttled
+from mcpfleet.protocol.errors import NotTaken, RpcError, SessionLost, Throttled
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
@@ -31,6 +31,7 @@ class CallerBackend:
 
     connection: Connection
     account: str
+    supervisor: Supervisor
     on_lost: Callable[["CallerBackend"], Awaitable[None]]
     """Runs before the caller is told of the loss, so that its next call starts afresh."""
 
@@ -40,11 +41,16 @@ class CallerBackend:
 
     async def call(self, call: BackendCall) -> Fields:
         try:
-            return await send(self.connection, call)
-        except NotTaken as failure:
+            result = await send(self.connection, call)
+        except (RpcError, Failure) as error:
             # A failed DNS look-up or a refused socket says nothing about the session.
-            if not (isinstance(failure, SessionLost) or self.connection.transport.failure):
+            ended = isinstance(error, SessionLost) or self.connection.transport.failure
+            if not (ended and isinstance(error, NotTaken)):
+                self.supervisor.call_errored(None, error, self.account)
                 raise
+        else:
+            self.supervisor.call_succeeded(None, self.account)
+            return result
         await self.on_lost(self)
         raise StateLost
 
@@ -85,7 +91,7 @@ class SessionPool:
         finally:
             self._opening -= Counter([account])
         connection.last_used = monotonic()
-        session = self._sessions[key] = CallerBackend(connection, account, on_lost)
+        session = self._sessions[key] = CallerBackend(connection, account, supervisor, on_lost)
         self._close_idle()
         return session
 

@@ -18,7 +18,7 @@ from mcpfleet.health.tracker import Health
 from mcpfleet.protocol.errors import NotTaken, RpcError, SessionLost, Throttled, excerpt
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.runtime.token_bucket import TokenBucket
+from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 from mcpfleet.upstream.catalogue import Catalogue
 from mcpfleet.upstream.connection import Connection
 from mcpfleet.upstream.handshake import ServerInfo
@@ -58,7 +58,8 @@ class Supervisor:
         self.transport_type: TransportType | None = None
         self._connector = Connector(self)
         self._secrets = KnownSecrets()
-        self._noise = TokenBucket(rate=0.2, burst=10)
+        self._noise = KeyedRateLimiter(per_second=0.2, burst=10)
+        self._secret_reads = KeyedRateLimiter(per_second=0.2, burst=1)
 
     @property
     def connection(self) -> Connection | None:
@@ -143,8 +144,9 @@ class Supervisor:
             raise Throttled(self.health.reason, self.health.message, self.runtime.limits.attempt_gap)
         raise Down(self.health.reason, self.health.message)
 
-    def call_succeeded(self, connection: Connection, caller: str = "") -> None:
-        if connection is not self.connection:
+    def call_succeeded(self, connection: Connection | None, caller: str = "") -> None:
+        """`connection` is None for a caller's own connection, here and in `call_errored`."""
+        if not self._counts(connection):
             return
         health, state, impairment = self.health, self.health.state, self.health.impairment
         self.failed_calls.succeeded(caller)
@@ -156,25 +158,39 @@ class Supervisor:
         if health.state is not state or health.impairment is not impairment:
             self.publish()
 
-    def call_errored(self, connection: Connection, error: RpcError | Failure, caller: str = "") -> None:
+    def call_errored(
+        self, connection: Connection | None, error: RpcError | Failure, caller: str = ""
+    ) -> None:
         """Counts a call that got a JSON-RPC error, or that failed and will not be sent again."""
-        if connection is not self.connection:
+        if isinstance(error, Throttled) or not self._counts(connection):  # A throttle is that caller's alone.
             return
         renew = self.failed_calls.failed(caller, error)
         if problem := self.failed_calls.problem:
             self.health.impaired(problem)
             self.publish()
-        if renew and connection.transport_type is not TransportType.STDIO and not connection.transport.modern:
+        # Only a legacy HTTP server has a session that a handshake replaces at no other cost.
+        if (
+            renew
+            and connection
+            and self.transport_type is not TransportType.STDIO
+            and not connection.transport.modern
+        ):
             self._connector.renew()
         elif self.failed_calls.total >= RUN or Layer.of(error) in (Layer.SESSION, Layer.TRANSPORT):
             self.check_soon()
 
     async def call_failed(self, connection: Connection, failure: Failure, caller: str = "") -> bool:
         """Returns True when the server did not take the call, and another connection may."""
-        if isinstance(failure, Throttled):  # It concerns that caller and tool alone.
-            return False
         self.call_errored(connection, failure, caller)
-        return isinstance(failure, NotTaken) and await self._connector.refused(connection, failure)
+        if isinstance(failure, NotTaken):
+            return await self._connector.refused(connection, failure)
+        if failure.reason == "Unauthorized" and self._secret_reads.admit():
+            await self.runtime.reread_secrets(self.desired.key)  # A server may check keys on calls alone.
+        return False
+
+    def _counts(self, connection: Connection | None) -> bool:
+        """A call on a connection that has been given up says nothing about health."""
+        return self.connection is not None and connection in (None, self.connection)
 
     def check_soon(self) -> None:
         if self._connector.monitor:
@@ -192,8 +208,7 @@ class Supervisor:
             self._connector.monitor.reschedule()
 
     def on_noise(self, line: bytes) -> None:
-        if not self._noise.wait(monotonic()):
-            self._noise.take()
+        if self._noise.admit():
             self.log(logging.INFO, "Skipped output that is not JSON-RPC", line=excerpt(line))
 
     def on_drop(self, connection: Connection) -> None:
