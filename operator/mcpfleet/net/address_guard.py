@@ -42,16 +42,16 @@ class GuardedConnector(aiohttp.TCPConnector):
         self.public = False
         """Whether the last connection was to a public address."""
 
-    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Any:
+    async def connect(self, req: aiohttp.ClientRequest, traces: list[Any], timeout: aiohttp.ClientTimeout) -> Any:
         try:
-            return await super().connect(req, *args, **kwargs)  # Succeeds only by reusing an open socket.
+            return await super().connect(req, traces, timeout)  # Succeeds only by reusing an open socket.
         except UncheckedAddress:
             pass
         checked = await self._policy.route(self._namespace, req.url.raw_host or "")
         self.public = checked.public
         token = _allowed.set(tuple(checked.addresses))
         try:
-            return await super().connect(req, *args, **kwargs)
+            return await super().connect(req, traces, timeout)
         finally:
             _allowed.reset(token)
 
