@@ -17,6 +17,7 @@ class Seen(NamedTuple):
     """The JSON-RPC method, "answer" for a reply to the server, or else the HTTP method."""
     message: dict
     request: web.Request
+    body: bytes
 
     @property
     def params(self):
@@ -133,9 +134,10 @@ class OddServer:
             queue.put_nowait(None)
 
     async def _handle(self, request):
-        message = json.loads(await request.content.read() or "{}")
+        body = await request.content.read()
+        message = json.loads(body or "{}")
         method = message.get("method", "answer") if message else request.method
-        self.seen.append(seen := Seen(method, message, request))
+        self.seen.append(seen := Seen(method, message, request, body))
         try:
             for hook in (self.on.get("*"), self._check_session, self.on.get(method), self._usual):
                 outcome = hook(seen) if hook else None

@@ -51,6 +51,8 @@ def answer(method, params):
     match method:
         case "initialize":
             return {"result": {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}}}
+        case "ping" if os.path.exists(os.getenv("REFUSE_WHEN", "")):  # noqa: PTH110
+            return {"error": {"code": -32000, "message": "The backend forgot us"}}
         case "ping":
             return {"result": {}}
         case "tools/list":

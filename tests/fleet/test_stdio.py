@@ -14,7 +14,18 @@ from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.upstream.connection import Connection
-from tests.fleet.rig import NO_PROBES, STEADY, call, desired, failure_of, odd_stdio, reaches, said, until
+from tests.fleet.rig import (
+    NO_PROBES,
+    QUICK,
+    STEADY,
+    call,
+    desired,
+    failure_of,
+    odd_stdio,
+    reaches,
+    said,
+    until,
+)
 from tests.upstream.connections import Watcher
 
 KEY = "sk-live-0123456789"
@@ -136,3 +147,9 @@ async def test_a_child_gets_its_own_env_and_none_of_our_credentials(rig, monkeyp
 async def test_a_program_that_cannot_serve_says_why(rig, spec, reason, advice):
     status = await rig.failure(spec)
     assert status.reason == reason and advice in status.state_metadata.error_message
+
+
+async def test_a_process_that_starts_to_refuse_its_probe_shows_in_status(rig, tmp_path):
+    service = await rig.healthy(odd_stdio(REFUSE_WHEN=tmp_path / "now") | QUICK)
+    (tmp_path / "now").touch()
+    await until(lambda: "warning" in rig.states[service.name])

@@ -42,7 +42,9 @@ class GuardedConnector(aiohttp.TCPConnector):
         self.public = False
         """Whether the last connection was to a public address."""
 
-    async def connect(self, req: aiohttp.ClientRequest, traces: list[Any], timeout: aiohttp.ClientTimeout) -> Any:
+    async def connect(
+        self, req: aiohttp.ClientRequest, traces: list[Any], timeout: aiohttp.ClientTimeout
+    ) -> Any:
         try:
             return await super().connect(req, traces, timeout)  # Succeeds only by reusing an open socket.
         except UncheckedAddress:
