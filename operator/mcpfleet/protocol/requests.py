@@ -27,7 +27,7 @@ class _SkippedArray(msgspec.Struct, array_like=True, gc=False):
     """Any array. None of its items is decoded."""
 
 
-class _Envelope(msgspec.Struct, Generic[Key], gc=False):
+class _RequestEnvelope(msgspec.Struct, Generic[Key], gc=False):
     id: int | str | float | None = None
     method: Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] | None = None
     params: dict[Key, Raw] | _SkippedArray | None = None
@@ -42,8 +42,8 @@ class _ErrorObject(msgspec.Struct, gc=False):
     data: Raw = _NULL
 
 
-_decode_small = msgspec.json.Decoder(_Envelope[str]).decode
-_CountedEnvelope = _Envelope[MemberName]
+_decode_small = msgspec.json.Decoder(_RequestEnvelope[str]).decode
+_CountedEnvelope = _RequestEnvelope[MemberName]
 
 
 def decode_request(data: bytes) -> Message:
@@ -71,7 +71,7 @@ def decode_request(data: bytes) -> Message:
     return message
 
 
-def _message(envelope: _Envelope[Any]) -> Message:
+def _message(envelope: _RequestEnvelope[Any]) -> Message:
     params = envelope.params if isinstance(envelope.params, dict) else None
     if envelope.method is not None:
         return Message(envelope.id, envelope.method, params, UNSET, None, envelope.jsonrpc)

@@ -50,7 +50,7 @@ async def read_catalogue(
     reservation: Reservation,
 ) -> Catalogue:
     """A list that cannot be read keeps its last known entries, and is named in `problem`."""
-    reader = _Reader(transport, timeouts.connect, reservation)
+    reader = _ListReader(transport, timeouts.connect, reservation)
     entries: dict[Kind, Mapping[str, Entry]] = {}
     tools_known, timed_out = True, False
     for kind in kinds:
@@ -79,7 +79,7 @@ async def read_catalogue(
     return Catalogue(found, problem, tools_known, timed_out, reader.cost)
 
 
-class _Reader:
+class _ListReader:
     def __init__(self, transport: Transport, page_timeout: float, reservation: Reservation) -> None:
         self._transport = transport
         self._page_timeout = page_timeout
