@@ -25,9 +25,9 @@ async def watch_the_loop(stalls):
         stalls.append(time.thread_time() - before)
 
 
-async def outcome(service, arguments):
+async def outcome(service, arguments, budget):
     try:
-        await call(service, **arguments)
+        await call(service, budget=budget, **arguments)
     except Failure as failure:
         return failure.reason
     except (RpcError, TimeoutError) as error:
@@ -40,8 +40,9 @@ async def trial(spec, calls):
     watching = asyncio.create_task(watch_the_loop(stalls))
     service = rig.apply(spec)
     await until(lambda: service.settled, timeout=120)
+    budget = rig.fleet.runtime.budget(service.namespace)
     cpu, clock = time.thread_time(), time.monotonic()
-    outcomes = await asyncio.gather(*(outcome(service, arguments) for arguments in calls))
+    outcomes = await asyncio.gather(*(outcome(service, arguments, budget) for arguments in calls))
     share = (time.thread_time() - cpu) / (time.monotonic() - clock)
     status = service.status()
     await rig.fleet.close()

@@ -14,6 +14,7 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import Entry
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget
@@ -58,8 +59,8 @@ class Names:
 
 
 class Rig:
-    def __init__(self):
-        self.fleet = Fleet(AddressPolicy(local=True))
+    def __init__(self, memory=None):
+        self.fleet = Fleet(AddressPolicy(local=True), memory=memory)
         self.states = {}
         """The states that each service was seen in, by name."""
         self.fleet.on_change(self._note)
@@ -113,6 +114,7 @@ async def failure_of(work):
 class Caller:
     def __init__(self, owner=None):
         self.account, self.owner = "account", owner or object()
+        self.budget, self.patience = Budget(), 600
         self.notifications = []
 
     def on_notification(self, method, params):
@@ -123,7 +125,9 @@ class BackendCall(SimpleNamespace):
     __hash__ = object.__hash__
 
 
-async def call(service, tool="echo", timeout=30, caller=None, meta=None, account=None, **arguments):
+async def call(
+    service, tool="echo", timeout=30, caller=None, meta=None, account=None, budget=None, **arguments
+):
     """Calls the service's backend, as the pipeline does."""
     params = {"name": tool, "arguments": arguments} | ({"_meta": meta} if meta else {})
     caller = caller or Caller()
@@ -132,6 +136,8 @@ async def call(service, tool="echo", timeout=30, caller=None, meta=None, account
         timeout=timeout,
         deadline=time.monotonic() + timeout,
         deliveries=0,
+        budget=budget or Budget(),
+        patience=600,
         prepare=lambda _: (params, Entry(tool, b"", b"").headers(arguments)),
         **{name: getattr(caller, name, None) for name in ("owner", "on_notification", "ask")},
         account=account or getattr(caller, "account", ""),

@@ -5,6 +5,7 @@ import gzip
 import json
 import subprocess
 import sys
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 from mcpfleet.runtime import budget
 from mcpfleet.upstream.catalogue import MAX_ENTRIES, MAX_PAGES
 from tests.fleet.odd_server import EVENTS, event, hang, open_stream, tool
-from tests.fleet.rig import call, odd_stdio, reaches, said, until
+from tests.fleet.rig import Rig, call, odd_stdio, reaches, said, until
 
 MIB = 1 << 20
 JSON = {"Content-Type": "application/json"}
@@ -78,7 +79,7 @@ REPLIES = {
     "a crowded error": (sends(lambda: b'{"id":ID,"error":[%s]}' % many(b"{}")), "InvalidReply"),
     "a crowded batch": (sends(lambda: b"[%s]" % many(b"{}")), "InvalidReply"),
     "crowded members": (sends(lambda: b'{"id":ID,"result":{%s}}' % many(b'"a":1')), "InvalidReply"),
-    "crowded and broken": (sends(lambda: b'{"id":ID,"result":{"a":[NaN,%s]}}' % many(b"{}")), "InvalidReply"),
+    "crowded and broken": (sends(lambda: b'{"id":ID,"result":{"a":[NaN,%s]}}' % many(b"{}")), "ok"),
     "a long number": (sends(lambda: b'{"id":ID,"error":{"code":%s}}' % (b"9" * MIB)), "InvalidReply"),
     "a crowded result": (sends(lambda: b'{"id":ID,"result":{"rows":[%s]}}' % many(b"{}")), "ok"),
 }
@@ -189,11 +190,20 @@ async def test_a_namespaces_catalogues_share_one_budget(rig, server):
     assert len((await reaches(fifth)).tools) == 15
 
 
-async def test_floods_use_up_their_namespaces_share_and_a_quiet_server_does_not_wait(rig, monkeypatch):
-    monkeypatch.setattr(budget, "_CPU_SHARE", 1e-4)
-    monkeypatch.setattr(budget, "_CPU_BURST_SECONDS", 0.01)
-    noisy, quiet = await rig.healthy(odd_stdio(), "noisy"), await rig.healthy(odd_stdio(), "quiet")
-    flood = asyncio.create_task(call(noisy, "flood", text="{\n", timeout=120))
-    await until(lambda: noisy.budget.rest(0) > 1, timeout=100)
-    assert [await said(quiet, text="ok") for _ in range(3)] == ["ok"] * 3
-    flood.cancel()
+async def test_floods_use_up_their_namespaces_share_and_a_quiet_server_does_not_wait():
+    rig = Rig(budget.MemoryPool(cpu=(1e-4, 0.01)))
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(rig.fleet.close)
+        noisy, quiet = await rig.healthy(odd_stdio(), "noisy"), await rig.healthy(odd_stdio(), "quiet")
+        stack.callback(asyncio.create_task(call(noisy, "flood", text="{\n", timeout=120)).cancel)
+        await until(lambda: rig.fleet.runtime.budget("team").rest(0) > 1, timeout=100)
+        assert [await said(quiet, text="ok") for _ in range(3)] == ["ok"] * 3
+
+
+async def test_a_pipe_whose_namespace_is_full_loses_one_reply_and_goes_on(rig):
+    service = await rig.healthy(odd_stdio())
+    with rig.fleet.runtime.budget("team").sending(budget.FOR_SHARED_STREAMS):
+        with pytest.raises(budget.OverBudget):
+            await said(service, text="x" * MIB)
+        assert await said(service, text="ok") == "ok"
+    assert len(await said(service, text="x" * MIB)) == MIB

@@ -5,6 +5,7 @@ import math
 import msgspec
 
 from mcpfleet.protocol.messages import Fields
+from mcpfleet.runtime.budget import Budget
 
 
 class Listener:
@@ -12,6 +13,7 @@ class Listener:
 
     def __init__(self, account="account", owner=None, answer=None):
         self.account, self.owner, self._answer = account, owner or account, answer
+        self.budget, self.patience = Budget(), 600
         self.heard = []
 
     def on_notification(self, method, params):

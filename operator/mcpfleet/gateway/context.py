@@ -41,7 +41,18 @@ _NO_MESSAGE = Message()
 class RequestContext:
     __slots__ = (
         *("body", "caller", "charge", "directory", "headers", "hops", "http", "message", "meta", "method"),
-        *("modern", "name", "namespace", "only", "writer", "params", "parked", "recorded", "session"),
+        *(
+            "modern",
+            "name",
+            "namespace",
+            "only",
+            "writer",
+            "params",
+            "parked",
+            "recorded",
+            "result_bytes",
+            "session",
+        ),
     )
     directory: Directory
     """The services that the caller may use here."""
@@ -68,6 +79,8 @@ class RequestContext:
         self.parked: asyncio.Future[Fields] | None = None
         """Its call, when that goes on after the response."""
         self.recorded = False
+        self.result_bytes = 0
+        """The size of the server's result, before any member was left out for this caller."""
 
     @property
     def holder(self) -> str:

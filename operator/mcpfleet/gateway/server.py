@@ -260,7 +260,7 @@ def _reply(context: RequestContext, answer: Answer) -> Pieces | Response:
         result = (
             revisions.for_modern(answer, context.method) if context.modern else revisions.for_legacy(answer)
         )
-        answer = in_pieces(result)
+        answer = in_pieces(result, context.result_bytes)
     return [b'{"jsonrpc":"2.0","id":%b,"result":' % encode(context.message.id), *answer, b"}"]
 
 

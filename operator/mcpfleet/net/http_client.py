@@ -14,7 +14,7 @@ from mcpfleet.net.addresses import AddressPolicy, is_cluster_name
 from mcpfleet.net.http_pool import Pool, Response
 from mcpfleet.net.tls import TlsMaterial, tls_context
 from mcpfleet.protocol.errors import NotTaken, excerpt, too_large
-from mcpfleet.runtime.budget import LARGE, Budget
+from mcpfleet.runtime.budget import SMALL, Budget
 from mcpfleet.runtime.failure import Failure
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -88,7 +88,9 @@ class HttpClient:
             await self._proxied.close()
 
 
-async def read_body(response: Response, limit: int, budget: Budget | None = None) -> bytes:
+async def read_body(
+    response: Response, limit: int, budget: Budget | None = None, patience: float | None = None
+) -> bytes:
     content = response.content
     chunks: list[bytes] = []
     size = 0
@@ -100,13 +102,13 @@ async def read_body(response: Response, limit: int, budget: Budget | None = None
             chunks.append(chunk)
             if content.at_eof():
                 break
-            if budget and size > LARGE:
-                await budget.reserve(response, size)
+            if budget and size > SMALL:
+                await budget.reserve(response, size, patience)
     except NETWORK_ERRORS as error:
         raise network_failure(error, response.url) from None
     finally:
         response.close()
-        if budget and size > LARGE:
+        if budget and size > SMALL:
             budget.release(response)
     return b"".join(chunks)
 

@@ -3,6 +3,9 @@
 from mcpfleet.protocol.lines import Lines, Overlong
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 
+_MAX_FIELD_BYTES = 16 << 10
+"""For an event's type and id, which are kept for as long as the stream."""
+
 Event = tuple[bytes, bytes]
 """Its type and its data. The data is `Overlong` when it passed the limit."""
 
@@ -38,6 +41,11 @@ class EventStream:
             self._started = True
         return events
 
+    def discard(self) -> None:
+        """Treats the unfinished event as overlong."""
+        self._lines.discard()
+        self._data, self._size = [Overlong.of(self._data)] if self._data else [], self._limit + 1
+
     def _field(self, line: bytes) -> None:
         name, _, text = line.partition(b": " if line.startswith(b"data: ") else b":")
         if name == b"data":
@@ -49,8 +57,8 @@ class EventStream:
             return
         text = text.removeprefix(b" ")
         if name == b"event":
-            self._type = text
-        elif name == b"id" and b"\0" not in text:
+            self._type = text[:_MAX_FIELD_BYTES]
+        elif name == b"id" and b"\0" not in text and len(text) <= _MAX_FIELD_BYTES:
             self.last_id = text
         elif name == b"retry" and text.isdigit() and len(text) < 10:
             self.retry = int(text) / 1000

@@ -47,6 +47,11 @@ class Lines:
         self._hold(rest)
         return lines
 
+    def discard(self) -> None:
+        """Treats the unfinished line as overlong."""
+        if self._size:
+            self._pieces, self._size = [Overlong.of(self._pieces)], self._limit + 1
+
     def _hold(self, piece: bytes) -> None:
         if not piece:
             return

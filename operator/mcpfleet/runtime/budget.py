@@ -36,7 +36,7 @@ _CATALOGUE_OVERHEAD = 1.5
 _READ_AT_ONCE = 48 * MIB
 READ_BUFFERS = 384 << 10
 """What the HTTP client buffers for a response that is not being read."""
-_CPU_SHARE, _CPU_BURST_SECONDS = 0.2, 1.0
+_CPU = 0.2, 1.0
 
 
 class OverBudget(Failure):
@@ -51,7 +51,9 @@ class OverBudget(Failure):
 class MemoryPool:
     """The memory that all namespaces share: half of the process's limit."""
 
-    def __init__(self, memory_limit: int = DEFAULT_MEMORY_LIMIT) -> None:
+    def __init__(self, memory_limit: int = DEFAULT_MEMORY_LIMIT, cpu: tuple[float, float] = _CPU) -> None:
+        """`cpu` is each namespace's share of a core for unsolicited work, and its burst in seconds."""
+        self.cpu = cpu
         self.limit = memory_limit // 2
         self.held = 0
         self._budgets: WeakValueDictionary[str, Budget] = WeakValueDictionary()
@@ -63,9 +65,9 @@ class MemoryPool:
 class Budget:
     """One namespace's share."""
 
-    def __init__(self, pool: MemoryPool | None = None, cpu: TokenBucket | None = None) -> None:
+    def __init__(self, pool: MemoryPool | None = None) -> None:
         self._pool = pool or MemoryPool()
-        self._cpu = cpu or TokenBucket(_CPU_SHARE, _CPU_BURST_SECONDS)
+        self._cpu = TokenBucket(*self._pool.cpu)
         self.held = 0
         self.reserved = 0
         """The size of its catalogues' JSON."""

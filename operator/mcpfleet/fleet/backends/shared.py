@@ -2,7 +2,6 @@
 
 from typing import Protocol
 
-from mcpfleet.api.names import TransportType
 from mcpfleet.api.status import McpServiceStatus
 from mcpfleet.fleet.backends.base import BackendCall, Snapshot, send
 from mcpfleet.fleet.backends.session_pool import SessionPool
@@ -62,13 +61,6 @@ class SharedBackend:
     def modern(self) -> bool:
         connection = self._supervisor.connection
         return connection is not None and connection.transport.modern
-
-    @property
-    def shares_a_pipe(self) -> bool:
-        """Whether several namespaces use one stream, on which a log message could be about any of them."""
-        return (
-            len(self.listeners) > 1 and self._supervisor.transport_type is not TransportType.STREAMABLE_HTTP
-        )
 
     def snapshot(self) -> Snapshot:
         supervisor = self._supervisor

@@ -37,7 +37,11 @@ class Layer(Enum):
         if isinstance(error, WrongEndpoint):
             return cls.SESSION
         if isinstance(error, Failure):
-            return cls.REQUEST if error.reason in ("ResultTooLarge", "RequestTooLarge") else cls.TRANSPORT
+            return (
+                cls.REQUEST
+                if error.reason in ("ResultTooLarge", "RequestTooLarge", "MemoryLimit")
+                else cls.TRANSPORT
+            )
         if error.code in _ABOUT_THE_REQUEST:
             return cls.REQUEST
         if error.code != errors.INTERNAL_ERROR and -32768 <= error.code <= -32000:

@@ -25,14 +25,12 @@ Pieces = list[bytes | memoryview]
 """JSON in parts, which are never joined if it is large."""
 
 
-def in_pieces(result: Params) -> Pieces:
+def in_pieces(result: Params, buffer_size: int) -> Pieces:
     """Encodes a result. A large member stays in the buffer that it was read into."""
     large = [key for key, member in result.items() if type(member) is Raw and len(member) > LARGE]
-    if not large:
-        return [encode(result)]
+    if not large or buffer_size - sum(len(result[key]) for key in large) > LARGE:
+        return [encode(result)]  # Views would keep much more of that buffer alive than they are charged for.
     rest = encode({key: member for key, member in result.items() if key not in large})
-    if len(rest) > LARGE:  # That buffer would be kept besides a large copy of a part of it.
-        return [encode(result)]
     pieces: Pieces = []
     for key in large:
         pieces += b",", encode(key), b":", memoryview(result[key])

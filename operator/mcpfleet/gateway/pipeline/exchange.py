@@ -22,6 +22,7 @@ from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
 
 MAX_OPEN_INPUT_REQUESTS = 16
+_PATIENCE_SECONDS = 5
 _TASKS = messages.META_PREFIX + "tasks"
 
 
@@ -85,7 +86,8 @@ class Exchange:
                 if not request.answer.done():
                     request.answer.set_result(RpcError(errors.INTERNAL_ERROR, "The call has ended."))
         result = self._filter.result(result)
-        self.budget.check(sum(map(len, result.values())))
+        self.listener.result_bytes = size = sum(map(len, result.values()))
+        self.budget.check(size)
         return result
 
     async def retry(self, answers: Params, state: Raw | None) -> Fields:
@@ -133,6 +135,11 @@ class Exchange:
         return self.call.context.charge.budget
 
     @property
+    def patience(self) -> float:
+        # A bridge serves every caller, so no reply is left waiting in it.
+        return 0 if self.connection and self.connection.bridged else _PATIENCE_SECONDS
+
+    @property
     def account(self) -> str:
         return self.call.context.account
 
@@ -159,8 +166,7 @@ class Exchange:
                 return
             changed = {"progressToken": context.meta["progressToken"]}
         elif method == "notifications/message":
-            unwanted = (context.modern and not self._level) or not is_wanted(params, self._level)
-            if unwanted or self.call.service.backend.shares_a_pipe:
+            if (context.modern and not self._level) or not is_wanted(params, self._level):
                 return
         elif context.modern:
             return

@@ -14,7 +14,14 @@ from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.failure import Failure
 
 ERROR_KEY = f"{GROUP}/error"
-_OURS = ("ResultTooLarge", "TooManyQuestions", "ReplicaLost", "ReplicaUnreachable", "Reconfigured")
+_OURS = (
+    "ResultTooLarge",
+    "MemoryLimit",
+    "TooManyQuestions",
+    "ReplicaLost",
+    "ReplicaUnreachable",
+    "Reconfigured",
+)
 _SUSPENDED = (State.DISCONNECTING, State.DISCONNECTED)
 
 

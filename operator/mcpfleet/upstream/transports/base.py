@@ -9,10 +9,10 @@ from typing import Any
 
 from mcpfleet.api.names import TransportType
 from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, NotTaken, RpcError, too_large
+from mcpfleet.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, NotTaken, RpcError
 from mcpfleet.protocol.lines import Overlong
 from mcpfleet.protocol.messages import Fields, Message, Params, as_fields, encode, value
-from mcpfleet.runtime.budget import Budget
+from mcpfleet.runtime.budget import SMALL, Budget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.upstream.transports.attribution import Attribution
@@ -148,12 +148,14 @@ class Transport(ABC):
     def _receive(self, data: bytes, stream_of: Pending | None = None) -> None:
         """Handles one message, which came on one request's own stream or on a shared one."""
         if isinstance(data, Overlong):
-            return self._unreadable(data, stream_of, too_large(messages.MAX_MESSAGE_BYTES))
+            return self._unreadable(data, stream_of, self._reader.why_overlong())
         try:
             decoded = messages.decode(data)
         except messages.Malformed as error:
             return self._unreadable(data, None, Failure("InvalidReply", f"The reply is not valid: {error}."))
         for message in decoded if isinstance(decoded, list) else (decoded,):
+            if len(data) > SMALL:
+                _detach(message, len(data))
             if message.is_reply and (stream_of or message.id is not None):
                 self._on_reply(message, stream_of)
             elif message.method is None:
@@ -235,6 +237,13 @@ class Transport(ABC):
             )
             raise RpcError(INVALID_REQUEST, message)
         raise RpcError(METHOD_NOT_FOUND, "mcpfleet has no caller to ask outside a call.")
+
+
+def _detach(message: Message, buffer_size: int) -> None:
+    """Copies a message's members out of a much larger buffer, which they would keep alive uncounted."""
+    for fields in (message.params, message.result):
+        if isinstance(fields, dict) and buffer_size - sum(map(len, fields.values())) > SMALL:
+            fields.update({key: raw.copy() for key, raw in fields.items()})
 
 
 def _empty_result(method: str, result: object) -> Fields:

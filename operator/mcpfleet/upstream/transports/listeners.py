@@ -4,6 +4,7 @@ import asyncio
 from typing import Protocol
 
 from mcpfleet.protocol.messages import Fields, Message
+from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
 
 
@@ -17,6 +18,14 @@ class CallListener(Protocol):
     @property
     def owner(self) -> object:
         """Equal for calls of one client, such as one MCP session."""
+
+    @property
+    def budget(self) -> Budget:
+        """The caller's, which is charged for a reply that has a stream of its own."""
+
+    @property
+    def patience(self) -> float:
+        """How long such a reply may wait for its turn while nothing moves in that budget, in seconds."""
 
     def on_notification(self, method: str, params: Fields) -> None: ...
 

@@ -7,7 +7,8 @@ from typing import Protocol, TypeVar
 
 from mcpfleet.protocol.errors import too_large
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
-from mcpfleet.runtime.budget import LARGE, Budget
+from mcpfleet.runtime.budget import SMALL, Budget, OverBudget
+from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.token_bucket import TokenBucket
 from mcpfleet.upstream.transports.listeners import Pending
 
@@ -25,6 +26,9 @@ class Splitter(Protocol[T]):
 
     def feed(self, chunk: bytes) -> Sequence[T]: ...
 
+    def discard(self) -> None:
+        """Frees the unfinished item, which then ends as an overlong one does."""
+
 
 class PacedReader:
     def __init__(self, budget: Budget) -> None:
@@ -32,6 +36,7 @@ class PacedReader:
         self.cpu = TokenBucket(_CPU_SHARE, _CPU_BURST_SECONDS)
         """The CPU seconds left for messages that nobody asked for. Each reply refills it."""
         self._noisy_until = 0.0
+        self._discarded = False
 
     async def read(
         self,
@@ -41,11 +46,13 @@ class PacedReader:
         until: Pending | None = None,
     ) -> None:
         """Reads a stream to its end, or until one request has its reply."""
+        caller = until.listener if until else None
+        budget = caller.budget if caller else self._budget
         try:
             while chunk := await read(1 << 16):
                 began = time.thread_time()
-                for count, item in enumerate(splitter.feed(chunk), 1):
-                    handle(item)
+                # No variable keeps the last message alive while the stream is idle.
+                for count, _ in enumerate(map(handle, splitter.feed(chunk)), 1):
                     if count % 256 == 0:
                         await self._pace(began, 0)
                         await asyncio.sleep(0)
@@ -55,12 +62,24 @@ class PacedReader:
                 await self._pace(began, len(chunk))
                 if until and splitter.buffered > MAX_MESSAGE_BYTES:
                     raise too_large(MAX_MESSAGE_BYTES)
-                if LARGE < splitter.buffered <= MAX_MESSAGE_BYTES:  # Past the limit it keeps no bytes.
-                    await self._budget.reserve(splitter, splitter.buffered)
-                else:
-                    self._budget.release(splitter)
+                if not SMALL < splitter.buffered <= MAX_MESSAGE_BYTES:  # Past the limit it keeps no bytes.
+                    budget.release(splitter)
+                    continue
+                try:
+                    await budget.reserve(splitter, splitter.buffered, caller.patience if caller else None)
+                except OverBudget:
+                    if until:
+                        raise
+                    splitter.discard()  # A shared stream loses this message, and goes on.
+                    budget.release(splitter)
+                    self._discarded = True
         finally:
-            self._budget.release(splitter)
+            budget.release(splitter)
+
+    def why_overlong(self) -> Failure:
+        """The failure for the message that has just come out as `Overlong`."""
+        discarded, self._discarded = self._discarded, False
+        return OverBudget() if discarded else too_large(MAX_MESSAGE_BYTES)
 
     async def _pace(self, began: float, size: int) -> None:
         """Pauses if the connection has had more than its share of the CPU."""

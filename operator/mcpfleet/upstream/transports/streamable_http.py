@@ -85,7 +85,9 @@ class StreamableHttp(Transport):
             self.endpoint.headers[SESSION_HEADER] = response.headers[SESSION_HEADER]
         if _is_event_stream(response):
             return await self._read_events(response, pending)
-        data = await read_body(response, self.max_message_bytes, self._budget)
+        caller = pending.listener
+        budget, patience = (caller.budget, caller.patience) if caller else (self._budget, None)
+        data = await read_body(response, self.max_message_bytes, budget, patience)
         if data[:64].lstrip().startswith(_EVENT_FIELDS):  # Under the wrong content type.
             for event in EventStream().feed(data + b"\n\n"):
                 self._on_event(event, pending)
