@@ -9,6 +9,7 @@ import yaml
 
 from mcpfleet import __version__
 from tests.chart.helm import CHART, helm, restricted
+from tests.e2e.sandbox import NODE
 from tests.support.operators import MCPFLEET
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
@@ -18,6 +19,14 @@ EXAMPLES = ROOT / "examples/workloads"
 PROGRAMS = Path(__file__).with_name("programs")
 PLAIN_SERVER = ROOT / "tests/bridge/plain_server.py"
 PATIENCE = {"timeout": 240, "interval": 0.3}
+VALUES = {
+    "addressPolicy": {"allow": [f"images={NODE}/32"]},  # The operator reads entrypoints from our registry.
+    "rbac": {
+        "proxySubjects": [
+            {"kind": "ServiceAccount", "name": "person", "namespace": name} for name in ("research", "secure")
+        ]
+    },
+}
 
 
 def with_files(spec, config_map="programs"):
@@ -33,6 +42,26 @@ WEB = with_files({"image": IMAGE, "command": "python", "args": ["/files/web.py"]
 
 def operator_pods(cluster):
     return cluster.request("GET", "/api/v1/namespaces/mcpfleet/pods")["items"]
+
+
+def install(cluster, chart=CHART, **values):
+    """Installs or upgrades the release, and returns when only its own replicas are left."""
+    restricted(cluster.namespace("mcpfleet"))
+    args = ["upgrade", "--install", "mcpfleet", chart, "-n", "mcpfleet", "--wait", "--timeout=4m"]
+    result = helm(*args, values=VALUES | values, cluster=cluster, check=False)
+    assert result.returncode == 0, result.stderr + overview(cluster)
+    cluster.wait_for_crd()
+    eventually(lambda: len(operator_pods(cluster)) == 2, **PATIENCE)
+
+
+def overview(cluster):
+    questions = [
+        "get mcp,pods -A -o wide",
+        "get events -A --field-selector=type=Warning",
+        "logs -n mcpfleet -l app.kubernetes.io/name=mcpfleet --prefix --tail=60",
+    ]
+    answers = [cluster.kubectl(*question.split(), check=False) for question in questions]
+    return "\n".join(answer.stdout + answer.stderr for answer in answers)
 
 
 def upgrade(cluster, value):
@@ -57,12 +86,14 @@ def upgrade(cluster, value):
 
 
 class Agent:
-    def __init__(self, cluster, name):
-        self.namespace = restricted(cluster.namespace(name))
+    def __init__(self, cluster, name, pod=True):
+        """Without `pod`, the test brings its own, and the namespace takes any."""
+        self.namespace = cluster.namespace(name)
         self.kubectl, self.apply = self.namespace.kubectl, self.namespace.apply
         files = {path.name: path.read_text() for path in (PLAIN_SERVER, PROGRAMS / "web.py")}
         self.namespace.put("v1", "ConfigMap", "programs", data=files)
-        self.kubectl("apply", "-f", EXAMPLES / "agent.yaml")
+        if pod:
+            restricted(self.namespace).kubectl("apply", "-f", EXAMPLES / "agent.yaml")
 
     def add_pod(self, name):
         *_, pod = yaml.safe_load_all((EXAMPLES / "agent.yaml").read_text())
@@ -101,13 +132,17 @@ class Agent:
 
         return eventually(answered, **PATIENCE)
 
+    def person(self, name="person"):
+        """The environment of someone outside the cluster, whose only role is `admin` in this namespace."""
+        account = self.namespace.account(name)
+        self.namespace.cluster.bind(account, "admin", self.namespace.name)
+        return os.environ | {
+            "KUBECONFIG": str(self.namespace.kubeconfig(self.namespace.token(account, None)))
+        }
+
     def cli(self, *args):
-        """From outside the cluster, as a person whose only right is `admin` in this namespace."""
-        person = self.namespace.account("person")
-        self.namespace.cluster.bind(person, "admin", self.namespace.name)
-        env = os.environ | {"KUBECONFIG": str(self.namespace.kubeconfig(self.namespace.token(person, None)))}
-        result = subprocess.run([*MCPFLEET, *args], env=env, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
+        result = subprocess.run([*MCPFLEET, *args], env=self.person(), capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
     def whoami(self, service, variable="", **options):

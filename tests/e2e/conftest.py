@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.chart.helm import CHART, helm, restricted
-from tests.e2e.agents import PROGRAMS
+from tests.e2e.agents import PROGRAMS, install, overview
 from tests.e2e.node import NodePlane, start_node
-from tests.e2e.sandbox import MARK, NODE
+from tests.e2e.sandbox import MARK
 from tests.support.cluster import Cluster
 from tests.support.tools import ROOT
 from tests.workloads.images import Registry
@@ -31,36 +30,29 @@ def registry(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def cluster(registry, tmp_path_factory):
+def node(registry, tmp_path_factory):
+    """The cluster with our image loaded. Tests that ask only for this run before the chart is installed."""
     with Cluster(tmp_path_factory.mktemp("node"), NodePlane, crd=False) as cluster:
         programs = start_node(cluster, ROOT / "build/image.tar")
-        restricted(cluster.namespace("mcpfleet"))
-        values = {
-            "addressPolicy": {"allow": [f"images={NODE}/32"]},  # The operator reads our registry.
-            "rbac": {"proxySubjects": [{"kind": "Group", "name": "system:serviceaccounts"}]},
-        }
-        args = ["install", "mcpfleet", CHART, "-n", "mcpfleet", "--wait", "--timeout=4m"]
-        installed = helm(*args, values=values, cluster=cluster, check=False)
-        assert installed.returncode == 0, installed.stderr + overview(cluster)
-        cluster.wait_for_crd()
         yield cluster
         for program in programs:
             program.kill()
 
 
-def overview(cluster):
-    questions = [
-        "get mcp,pods -A -o wide",
-        "get events -A --field-selector=type=Warning",
-        "logs -n mcpfleet -l app.kubernetes.io/name=mcpfleet --prefix --tail=60",
-    ]
-    answers = [cluster.kubectl(*question.split(), check=False) for question in questions]
-    return "\n".join(answer.stdout + answer.stderr for answer in answers)
+@pytest.fixture(scope="session")
+def cluster(node):
+    install(node)
+    return node
+
+
+def pytest_collection_modifyitems(items):
+    if MARK in os.environ:
+        items.sort(key=lambda item: "cluster" in item.fixturenames)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed and "cluster" in item.funcargs:
-        report.sections.append(("the cluster", overview(item.funcargs["cluster"])))
+    if report.failed and "node" in item.funcargs:
+        report.sections.append(("the cluster", overview(item.funcargs["node"])))
     return report

@@ -97,6 +97,11 @@ def ctr(*args):
     return subprocess.run(["ctr", "--namespace=k8s.io", *args], capture_output=True, text=True)
 
 
+def load_image(archive):
+    imported = ctr("images", "import", Path(archive).resolve())
+    assert imported.returncode == 0, imported.stderr
+
+
 def start_node(cluster, archive):
     """The sandbox ends all that this starts. Logs are in the cluster's folder."""
     plane, folder = cluster.plane, cluster.plane.folder
@@ -124,8 +129,7 @@ def start_node(cluster, archive):
         "--flex-volume-plugin-dir=/run/flex",
     )
     children[0].wait_until(lambda: ctr("version").returncode == 0)
-    imported = ctr("images", "import", Path(archive).resolve())
-    assert imported.returncode == 0, imported.stderr
+    load_image(archive)
     start("kubelet", access, "--config=kubelet.json", f"--node-ip={NODE}")
     untuned = [
         f"--conntrack-{name}=0"

@@ -3,13 +3,16 @@
 import json
 import subprocess
 import time
+from contextlib import contextmanager
 
+import httpx2
 import psutil
 import pytest
+import yaml
 
 from tests.e2e.agents import EXAMPLES, IMAGE, PATIENCE, PLAIN, WEB, Agent, operator_pods, upgrade
 from tests.e2e.node import ctr
-from tests.support.operators import http
+from tests.support.operators import MCPFLEET, http
 from tests.support.waiting import eventually
 
 TOKEN = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}}
@@ -48,8 +51,69 @@ def test_the_cli_finds_the_gateway_from_a_pod(research):
 def test_the_namespaces_admin_uses_the_cli_from_outside(research):
     pod = research.whoami("plain")["host"]
     assert "hello" in research.cli("call", "web_echo", "text=hello")
+    assert json.loads(research.cli("test", "plain", "-o", "json"))["ok"]
+    assert research.whoami("plain")["host"] == pod
     research.cli("restart", "plain")
     assert research.whoami("plain")["host"] != pod
+
+
+@contextmanager
+def console_of(env):
+    """A client of the API that the console's pages use."""
+    command = [*MCPFLEET, "ui", "--no-browser"]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            origin, token = process.stdout.readline().strip().split("/#token=")
+            headers = {"Authorization": f"Bearer {token}"}
+            with httpx2.Client(
+                base_url=f"{origin}/api", headers=headers, trust_env=False, timeout=60
+            ) as client:
+                yield client
+        finally:
+            process.kill()
+
+
+def test_the_console_works_through_the_service_proxy_for_those_who_may_use_it(research):
+    call = {"tool": "echo", "arguments": '{"text": "through the proxy"}'}
+    with console_of(research.person()) as console:
+        assert "through the proxy" in console.post("/agents/research/services/web/call", json=call).text
+    with console_of(research.person("outsider")) as console:
+        assert "healthy" in console.get("/agents/research/services/web").text
+        refusal = console.post("/agents/research/services/web/call", json=call)
+        assert refusal.status_code == 403 and "rbac.proxySubjects" in refusal.text
+
+
+def test_the_consoles_pod_snippet_calls_and_its_buttons_act_on_a_server_in_a_pod(cluster):
+    def act(action):
+        answer = console.post(f"/agents/pasted/services/plain/{action}")
+        assert answer.is_success, answer.text
+        return answer.json()
+
+    agent = Agent(cluster, "pasted", pod=False)
+    agent.apply("plain", PLAIN)
+    agent.wait("plain")
+    with console_of(cluster.env) as console:
+        *objects, pod = yaml.safe_load_all(console.get("/snippets?agent=pasted").json()["pod"])
+        pod["spec"]["containers"][0] |= {"image": IMAGE, "command": ["sleep", "infinity"]}
+        agent.kubectl("apply", "-f-", stdin=yaml.safe_dump_all([*objects, pod]))
+        assert "pasted" in agent.run("mcpfleet", "call", "plain_echo", "text=pasted").communicate()[0]
+
+        assert act("check")["ok"]
+        host = agent.whoami("plain")["host"]
+        act("restart")
+        assert agent.whoami("plain")["host"] != host
+        act("suspend")
+        eventually(lambda: not agent.pods("plain"), **PATIENCE)
+        act("resume")
+        agent.wait("plain")
+        act("remove")
+        eventually(lambda: not agent.kubectl("get", "deploy,svc,netpol", "-oname").stdout, **PATIENCE)
+        eventually(lambda: not agent.pods("plain"), **PATIENCE)
+
+
+def test_the_operator_listens_on_ipv6_too(cluster):
+    script = "import socket; [socket.create_connection(('::1', port)) for port in (8080, 9090)]"
+    cluster.kubectl("exec", "-n", "mcpfleet", "deployment/mcpfleet", "--", "python", "-c", script)
 
 
 def test_another_agent_is_refused(research, support):

@@ -71,6 +71,34 @@ def test_npx_node_and_uvx_need_no_image(agent):
         assert agent.whoami(command)["host"].startswith(f"mcp-{command}-")
 
 
+def test_the_process_gets_exactly_its_arguments_and_variables_under_any_user_id(agent):
+    args = ["two words", "", "*", "$HOME", "a'b\"c\\", "line\nbreak", "é中", "-n", "$(TOKEN)", "$$(TOKEN)"]
+    # The shim is a bash script, and the last three would change how a shell behaves.
+    given = {"TOKEN": "a  b", "EMPTY": "", "dotted.name": "1", "BASH_ENV": "/files/web.py", "IFS": "x"}
+    given["SHELLOPTS"] = "errexit"
+    spec = with_files({"command": "python", "args": ["/files/plain_server.py", *args]})
+    spec["env"] = [{"name": name, "value": value} for name, value in given.items()]
+    # As OpenShift assigns them: a user that the image does not know, in the root group.
+    spec["podTemplate"]["spec"]["securityContext"] = {"runAsUser": 54321, "runAsGroup": 0, "fsGroup": 54321}
+    agent.apply("exact", spec)
+    agent.wait("exact")
+    pid = agent.whoami("exact")["pid"]
+
+    def in_the_container(*command):
+        return agent.kubectl("exec", "deployment/mcp-exact", "--", *command).stdout
+
+    def of_the_process(file):
+        return in_the_container("cat", f"/proc/{pid}/{file}").split("\0")[:-1]
+
+    assert of_the_process("cmdline") == ["python", "/files/plain_server.py", *args[:-2], "a  b", "$(TOKEN)"]
+    containers = dict(each.split("=", 1) for each in in_the_container("env", "-0").split("\0")[:-1])
+    assert given.items() <= containers.items()
+    assert dict(each.split("=", 1) for each in of_the_process("environ")) == containers
+    assert in_the_container("id", "-u") == "54321\n"
+    uses_home = "git init -q repository && npm config set fund=false && uv venv -q --offline && echo done"
+    assert in_the_container("env", "-u", "SHELLOPTS", "sh", "-c", uses_home) == "done\n"
+
+
 def test_an_image_with_musl_no_shell_and_a_named_user(agent):
     agent.apply("stock", {"image": f"{REGISTRY}/stock:1"})
     agent.wait("stock")

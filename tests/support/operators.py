@@ -15,11 +15,11 @@ http = httpx2.Client(trust_env=False, timeout=60)
 
 
 class Operator(Program):
-    def __init__(self, kubeconfig, folder, *args, local=True, env=None):
+    def __init__(self, kubeconfig, folder, *args, local=True, env=None, program=MCPFLEET):
         port, metrics_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.metrics_url = f"http://127.0.0.1:{metrics_port}"
-        command = [*MCPFLEET, "run", "--listen", f"127.0.0.1:{port}"]
+        command = [*program, "run", "--listen", f"127.0.0.1:{port}"]
         command += ["--metrics-listen", f"127.0.0.1:{metrics_port}", *(["--local"] if local else []), *args]
         env = os.environ | {"KUBECONFIG": str(kubeconfig)} | (env or {})
         super().__init__("operator", command, folder, port, env)
