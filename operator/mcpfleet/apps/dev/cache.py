@@ -21,7 +21,7 @@ def cache_dir() -> Path:
 
 @contextmanager
 def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """Keeps other processes out. Without `wait`, raises BlockingIOError if one is in."""
+    """Holds a file lock. Without `wait`, raises BlockingIOError if another process holds it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

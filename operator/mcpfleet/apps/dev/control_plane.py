@@ -67,7 +67,7 @@ class ControlPlane:
         self.api_server.wait_until(lambda: subprocess.run(listing, capture_output=True).returncode == 0)
 
     def start_collector(self) -> Child | None:
-        """What finishes the deletion of a namespace or an owner. envtest's archives do not have it."""
+        """Starts kube-controller-manager, which deletes namespaces and owned objects. envtest lacks it."""
         if not (self.programs / "kube-controller-manager").exists():
             return None
         flags = ["--controllers=namespace,garbagecollector", "--leader-elect=false", "--secure-port=0"]

@@ -31,7 +31,7 @@ class Declared:
 
 
 def read_files(paths: Iterable[Path], agent: str) -> Declared:
-    """A folder stands for the files directly in it. What names no namespace goes to `agent`."""
+    """Reads the files, and those directly in each folder. An object with no namespace goes to `agent`."""
     declared = Declared()
     for path in _files(paths):
         try:

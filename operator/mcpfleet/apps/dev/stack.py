@@ -77,7 +77,7 @@ class Stack:
         ]
 
     def publish(self) -> None:
-        """The kubeconfig appears, whole, only now: the SDK takes it as the sign that all is ready."""
+        """Writes the kubeconfig atomically and last, because the SDK takes it to mean that all is ready."""
         self.kubeconfig.symlink_to(self.admin_kubeconfig)
 
     def require_running(self) -> None:
