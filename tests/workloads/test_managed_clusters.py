@@ -1,5 +1,6 @@
 """Servers' objects under the rules of managed clusters: quotas, OpenShift, Istio and the autoscaler."""
 
+import sys
 from copy import deepcopy
 
 import click
@@ -7,6 +8,7 @@ import pytest
 
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.apps.cli.run import run_command
+from mcpfleet.apps.dev.child import free_port
 from mcpfleet.apps.operator import settings as options
 from mcpfleet.controller.address_index import AddressIndex
 from mcpfleet.controller.workloads.manifests import manifests
@@ -16,6 +18,7 @@ from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.runtime.failure import Failure
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 STDIO = {"command": "npx"}
@@ -173,3 +176,17 @@ async def test_a_pod_with_a_public_address_is_open_to_its_namespace_alone(spare_
         with pytest.raises(Failure, match="AddressNotAllowed"):
             await policy.route("other", address)
         assert (await policy.route("other", "2600:1f14::8")).public
+
+
+async def test_replicas_forward_to_each_other_over_ipv6(start_operator, spare_namespace):
+    plain = {"command": sys.executable, "args": [str(ROOT / "tests/bridge/plain_server.py")]}
+    spare_namespace.apply("own", plain | {"session": "PerCaller"})
+    addresses = [f"[::1]:{free_port()}" for _ in range(2)]
+    replicas = [start_operator(f"--listen={it}", "--peer-host=::1", wait=False) for it in addresses]
+    token, answers = spare_namespace.caller(), set()
+    for replica, address in zip(replicas, addresses, strict=True):
+        replica.wait().url = f"http://{address}"
+    for replica in replicas:
+        async with replica.client(spare_namespace, token) as client:
+            answers.add((await client.call_tool("own_whoami")).content[0].text)
+    assert len(answers) == 1  # One process answered both.

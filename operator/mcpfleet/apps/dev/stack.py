@@ -77,7 +77,7 @@ class Stack:
         ]
 
     def publish(self) -> None:
-        """Writes the kubeconfig atomically and last, because the SDK takes it to mean that all is ready."""
+        """Links the kubeconfig into place last, because the SDK takes it to mean that all is ready."""
         self.kubeconfig.symlink_to(self.admin_kubeconfig)
 
     def require_running(self) -> None:
