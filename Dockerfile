@@ -15,8 +15,9 @@ RUN uv pip install --quiet --compile-bytecode --no-deps . && cp operator/mcpflee
 
 FROM ${BASE}
 # npx and uvx need git for packages in repositories, and so does mcp-server-git.
+# Only files are deleted, since a rootless containerd cannot unpack a layer that deletes a folder.
 RUN apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends git ca-certificates \
- && rm -rf /var/lib/apt/lists/* /var/cache/apt/*
+ && find /var/lib/apt/lists /var/cache/apt -type f -size +0 -delete
 # The root filesystem is read-only, so whatever is not compiled now is compiled at every start.
 RUN python3 -m compileall -q -x '/(test|tests|site-packages)/' "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
  && echo 'mcp:x:65532:65532::/home/mcp:/usr/sbin/nologin' >>/etc/passwd && echo 'mcp:x:65532:' >>/etc/group

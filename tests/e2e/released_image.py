@@ -1,4 +1,4 @@
-"""Builds an image of the last release: its operator, bridge and shim, installed over the current image.
+"""Builds an image of the last release: its operator, bridge and shim, added to the current image.
 
 That takes seconds, where its own Dockerfile would download Node.js and every dependency again.
 """
@@ -16,8 +16,11 @@ _DOCKERFILE = f"""
 FROM {IMAGE}
 USER root
 COPY . /src
-RUN uv pip install --quiet --python /opt/mcpfleet/venv --system-certs --no-cache --compile-bytecode \\
-      --reinstall-package mcpfleet /src && cp $(find /src -name shim.sh) /opt/mcpfleet/shim/
+RUN export VIRTUAL_ENV=/opt/mcpfleet/venv UV_SYSTEM_CERTS=1 UV_NO_CACHE=1 \\
+ && uv pip install --quiet -r /src/pyproject.toml \\
+ && uv pip install --quiet --compile-bytecode --no-deps --target /opt/released /src \\
+ && cp $(find /src -name shim.sh) /opt/mcpfleet/shim/
+ENV PYTHONPATH=/opt/released PATH=/opt/released/bin:$PATH
 USER 65532:65532
 """
 
