@@ -27,9 +27,9 @@ def test_pods_of_the_last_release_go_on_serving_the_new_operator(node):
     for name in specs:
         agent.wait(name)
 
-    def pods():
+    def containers():
         found = [pod for name in ("plain", "own", "web") for pod in agent.pods(name)]
-        return [(pod["metadata"]["uid"], pod["status"]["containerStatuses"]) for pod in found]
+        return [each["containerID"] for pod in found for each in pod["status"]["containerStatuses"]]
 
     def bridge_image():
         [pod] = agent.pods("plain")
@@ -37,7 +37,7 @@ def test_pods_of_the_last_release_go_on_serving_the_new_operator(node):
 
     process = agent.whoami("plain", "TOKEN")
     agent.kubectl("wait", "--for=condition=Available", "deployment", "--all", "--timeout=240s")
-    before = pods()
+    before = containers()
     install(node)
 
     assert agent.whoami("plain", "TOKEN") == process and process["value"] == "a value"
@@ -51,7 +51,7 @@ def test_pods_of_the_last_release_go_on_serving_the_new_operator(node):
     agent.apply("later", PLAIN)
     for name in (*specs, "later"):
         agent.wait(name)
-    assert pods() == before and bridge_image().endswith(f":{TAG}")
+    assert containers() == before and bridge_image().endswith(f":{TAG}")
 
     agent.namespace.secret("keys", token="rotated")
     eventually(lambda: agent.whoami("plain", "TOKEN")["value"] == "rotated", **PATIENCE)
