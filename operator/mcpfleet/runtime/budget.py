@@ -191,6 +191,13 @@ class Budget:
         self._freed.set()
 
 
+class UnlimitedBudget(Budget):
+    """For a client, which has no tenants to keep apart."""
+
+    def fits(self, size: int, limit: int = FOR_REQUESTS, guaranteed: int = GUARANTEED) -> bool:
+        return True
+
+
 class Reservation:
     """One catalogue's part of a budget. The catalogue that is kept and the one being read count once."""
 
