@@ -46,7 +46,7 @@ class SessionState(msgspec.Struct, frozen=True, array_like=True, gc=False):
 _NONE = SessionState()
 
 
-class _Record(msgspec.Struct, array_like=True, gc=False):
+class _SessionRecord(msgspec.Struct, array_like=True, gc=False):
     began: float
     changed: float = 0
     state: SessionState | None = _NONE
@@ -58,10 +58,10 @@ class _Record(msgspec.Struct, array_like=True, gc=False):
         return 250 + sum(150 + len(uri) * (1 if uri.isascii() else 4) for uri in uris) + 400 * bool(uris)
 
 
-class _Table(msgspec.Struct, array_like=True):
+class _SessionTable(msgspec.Struct, array_like=True):
     """One namespace's sessions."""
 
-    records: dict[str, _Record] = {}
+    records: dict[str, _SessionRecord] = {}
     """The least recently used is first."""
     complete_since: float = 0
     """The latest beginning among the sessions whose state or end was evicted."""
@@ -78,7 +78,7 @@ class SessionStates:
     def __init__(self, per_namespace: int = BYTES_PER_NAMESPACE, in_all: int = BYTES_IN_ALL) -> None:
         self._per_namespace, self._in_all = per_namespace, in_all
         self._complete_since = time.time()
-        self._tables: dict[str, _Table] = {}
+        self._tables: dict[str, _SessionTable] = {}
         self._size = 0
 
     def is_live(self, namespace: str, session: McpSession) -> bool:
@@ -89,7 +89,7 @@ class SessionStates:
             return record.state is not None
         if session.began <= max(self._complete_since, table.complete_since):
             return False
-        self._put(table, session.id, _Record(session.began))
+        self._put(table, session.id, _SessionRecord(session.began))
         return True
 
     def get(self, namespace: str, session: McpSession | None) -> SessionState:
@@ -97,10 +97,10 @@ class SessionStates:
         return (record and record.state) or _NONE
 
     def set(self, namespace: str, session: McpSession, state: SessionState) -> None:
-        self._put(self._table(namespace), session.id, _Record(session.began, time.time(), state))
+        self._put(self._table(namespace), session.id, _SessionRecord(session.began, time.time(), state))
 
     def end(self, namespace: str, session: McpSession) -> None:
-        self._put(self._table(namespace), session.id, _Record(session.began, time.time(), None))
+        self._put(self._table(namespace), session.id, _SessionRecord(session.began, time.time(), None))
 
     def distrust_the_past(self) -> None:
         """Until now, other replicas did not tell this one of changes."""
@@ -111,7 +111,7 @@ class SessionStates:
         return msgspec.msgpack.encode((self._complete_since, self._tables))
 
     def merge(self, snapshot: bytes) -> None:
-        complete_since, tables = msgspec.msgpack.decode(snapshot, type=tuple[float, dict[str, _Table]])
+        complete_since, tables = msgspec.msgpack.decode(snapshot, type=tuple[float, dict[str, _SessionTable]])
         self._complete_since = min(self._complete_since, complete_since)
         for namespace, theirs in tables.items():
             table = self._table(namespace)
@@ -121,10 +121,10 @@ class SessionStates:
                 if not known or (known.state and (not record.state or record.changed > known.changed)):
                     self._put(table, key, record)
 
-    def _table(self, namespace: str) -> _Table:
-        return self._tables.get(namespace) or self._tables.setdefault(namespace, _Table())
+    def _table(self, namespace: str) -> _SessionTable:
+        return self._tables.get(namespace) or self._tables.setdefault(namespace, _SessionTable())
 
-    def _put(self, table: _Table, key: str, record: _Record) -> None:
+    def _put(self, table: _SessionTable, key: str, record: _SessionRecord) -> None:
         replaced = table.records.pop(key, None)
         table.records[key] = record
         self._grow(table, record.size - (replaced.size if replaced else 0))
@@ -133,12 +133,12 @@ class SessionStates:
         while self._size > self._in_all:  # The largest pays, so that it cannot push out a small one.
             self._evict(max(self._tables.values(), key=lambda each: each.size))
 
-    def _evict(self, table: _Table) -> None:
+    def _evict(self, table: _SessionTable) -> None:
         record = table.records.pop(next(iter(table.records)))
         self._grow(table, -record.size)
         if record.state != _NONE:
             table.complete_since = max(table.complete_since, record.began)
 
-    def _grow(self, table: _Table, size: int) -> None:
+    def _grow(self, table: _SessionTable, size: int) -> None:
         table.size += size
         self._size += size

@@ -11,7 +11,7 @@ from yarl import URL
 
 from mcpfleet.net.address_guard import GuardedConnector
 from mcpfleet.net.addresses import AddressPolicy, is_cluster_name
-from mcpfleet.net.http_pool import Pool, Response
+from mcpfleet.net.http_pool import ClientResponse, Pool
 from mcpfleet.net.tls import TlsMaterial, tls_context
 from mcpfleet.protocol.errors import NotTaken, excerpt, too_large
 from mcpfleet.runtime.budget import SMALL, Budget
@@ -38,7 +38,7 @@ class HttpClient:
 
     async def request(
         self, method: str, url: URL, headers: Mapping[str, str] = {}, data: bytes | None = None
-    ) -> Response:
+    ) -> ClientResponse:
         try:
             if self._proxies and (proxied := await self._through_proxy(method, url, headers, data)):
                 return proxied
@@ -55,7 +55,7 @@ class HttpClient:
 
     async def _through_proxy(
         self, method: str, url: URL, headers: Mapping[str, str], data: bytes | None
-    ) -> Response | None:
+    ) -> ClientResponse | None:
         host = url.raw_host or ""
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
         if (
@@ -89,7 +89,7 @@ class HttpClient:
 
 
 async def read_body(
-    response: Response, limit: int, budget: Budget | None = None, patience: float | None = None
+    response: ClientResponse, limit: int, budget: Budget | None = None, patience: float | None = None
 ) -> bytes:
     content = response.content
     chunks: list[bytes] = []
@@ -113,7 +113,7 @@ async def read_body(
     return b"".join(chunks)
 
 
-def let_go(response: Response) -> None:
+def let_go(response: ClientResponse) -> None:
     """Gives a response a second to end, so that its socket can be used again, and then closes it."""
     if not response.content.is_eof():
         response.content.on_eof(asyncio.get_running_loop().call_later(1, response.close).cancel)

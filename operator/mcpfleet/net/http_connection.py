@@ -43,7 +43,7 @@ class ServerLimits:
     """How often the times above are checked. One timer serves all connections."""
 
 
-class Server(Protocol):
+class ConnectionOwner(Protocol):
     """What a connection needs from its server."""
 
     limits: ServerLimits
@@ -59,7 +59,7 @@ class Server(Protocol):
 
 
 class HttpConnection(asyncio.Protocol):
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ConnectionOwner) -> None:
         self.server = server
         self.budget = server.anonymous
         self.address = ""

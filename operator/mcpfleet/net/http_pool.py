@@ -57,7 +57,7 @@ class _Protocol(ResponseHandler):
             self.transport.abort()
 
 
-class Response:
+class ClientResponse:
     __slots__ = ("_connection", "content", "headers", "status", "url")
 
     def __init__(
@@ -101,7 +101,7 @@ class Pool:
 
     async def request(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, proxy: URL | None = None
-    ) -> Response:
+    ) -> ClientResponse:
         if not self._last or self._last[0] is not url or self._last[1] != proxy:
             self._last = url, proxy, *self._template(url, proxy)
         _, _, template, target = self._last
@@ -137,7 +137,7 @@ class Pool:
             if self._cookies is None:
                 self._cookies = aiohttp.CookieJar(unsafe=True, quote_cookie=False)
             self._cookies.update_cookies_from_headers(head.headers.getall("Set-Cookie"), url)
-        return Response(url, connection, head, content)
+        return ClientResponse(url, connection, head, content)
 
     async def close(self) -> None:
         await self._connector.close()

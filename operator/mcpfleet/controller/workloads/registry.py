@@ -18,7 +18,7 @@ from yarl import URL
 from mcpfleet.kube.kinds import Object
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.net.http_client import HttpClient, read_body
-from mcpfleet.net.http_pool import Response
+from mcpfleet.net.http_pool import ClientResponse
 from mcpfleet.runtime.failure import Failure
 
 _DOCKER_HUB = "registry-1.docker.io"
@@ -157,7 +157,7 @@ class _Repository:
         grant = await _json(await self._get(url, self._login))
         return f"Bearer {grant.get('token') or grant['access_token']}"
 
-    async def _get(self, url: URL, authorization: str | None) -> Response:
+    async def _get(self, url: URL, authorization: str | None) -> ClientResponse:
         origin = url.origin()
         for _ in range(_MAX_REDIRECTS):
             headers = {"Accept": _MANIFEST_TYPES}
@@ -171,7 +171,7 @@ class _Repository:
         raise Failure("Registry", "The registry redirects without end.")
 
 
-async def _json(response: Response) -> Any:
+async def _json(response: ClientResponse) -> Any:
     with closing(response):
         if response.status in (401, 403):
             raise Failure(

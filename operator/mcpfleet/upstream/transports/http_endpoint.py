@@ -10,7 +10,7 @@ from yarl import URL
 
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.net.http_client import HttpClient, let_go
-from mcpfleet.net.http_pool import Response
+from mcpfleet.net.http_pool import ClientResponse
 from mcpfleet.protocol.errors import NotTaken, RpcError, excerpt
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import HttpTarget
@@ -45,7 +45,9 @@ class HttpEndpoint:
     async def close(self) -> None:
         await self.client.close()
 
-    async def send(self, method: str, headers: Mapping[str, str], body: bytes | None = None) -> Response:
+    async def send(
+        self, method: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> ClientResponse:
         """The 2xx response to a request that is safe to repeat. Raises `Failure` or `RpcError`."""
         at, renewed = self.url, False
         for _ in range(_MAX_HOPS):
@@ -64,7 +66,7 @@ class HttpEndpoint:
 
     async def call(
         self, headers: Mapping[str, str], body: bytes, harmless: Callable[[], HarmlessRequest]
-    ) -> Response:
+    ) -> ClientResponse:
         """The 2xx response to a POST that must not run twice. Raises `Failure` or `RpcError`.
 
         A tool can run and then pass on its backend's status. So a refusal counts as "not run" only when a

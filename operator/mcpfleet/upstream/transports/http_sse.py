@@ -8,7 +8,7 @@ from yarl import URL
 
 from mcpfleet.api.names import TransportType
 from mcpfleet.net.http_client import NETWORK_ERRORS, let_go
-from mcpfleet.net.http_pool import Response
+from mcpfleet.net.http_pool import ClientResponse
 from mcpfleet.protocol.errors import RpcError, SessionLost, WrongEndpoint
 from mcpfleet.protocol.event_stream import Event, EventStream
 from mcpfleet.runtime.budget import Budget
@@ -42,7 +42,7 @@ class HttpSse(Transport):
         await super().close()
         await self.endpoint.close()
 
-    async def _read(self, response: Response) -> None:
+    async def _read(self, response: ClientResponse) -> None:
         try:
             with suppress(*NETWORK_ERRORS):
                 await self._reader.read(

@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 from mcpfleet.net.http_client import read_body
-from mcpfleet.net.http_pool import Response
+from mcpfleet.net.http_pool import ClientResponse
 from mcpfleet.protocol import messages
 from mcpfleet.protocol.errors import (
     METHOD_NOT_FOUND,
@@ -73,7 +73,7 @@ class HttpRefusal(NamedTuple):
         return self.error
 
 
-async def read_refusal(response: Response, bridged: bool) -> HttpRefusal:
+async def read_refusal(response: ClientResponse, bridged: bool) -> HttpRefusal:
     body = b""
     with suppress(Failure):
         body = await read_body(response, _MAX_ERROR_BYTES)
@@ -87,7 +87,9 @@ async def read_refusal(response: Response, bridged: bool) -> HttpRefusal:
     )
 
 
-def _explain(response: Response, body: bytes, error: RpcError | None, bridged: bool) -> Failure | RpcError:
+def _explain(
+    response: ClientResponse, body: bytes, error: RpcError | None, bridged: bool
+) -> Failure | RpcError:
     status, host = response.status, response.url.host or ""
     said = f" It said: {excerpt(body)}" if body.strip() and not body.lstrip().startswith(b"<") else ""
     answered = f"The server answered HTTP {status}."
@@ -135,7 +137,7 @@ def _rpc_error(body: bytes, status: int) -> RpcError | None:
     return None
 
 
-def _retry_after(response: Response) -> float:
+def _retry_after(response: ClientResponse) -> float:
     text = response.headers.get("Retry-After", "").strip()
     try:
         seconds = float(text) if text[:1].isdigit() else parsedate_to_datetime(text).timestamp() - time.time()

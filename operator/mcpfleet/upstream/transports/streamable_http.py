@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from mcpfleet.api.names import TransportType
 from mcpfleet.net.http_client import NETWORK_ERRORS, let_go, network_failure, read_body
-from mcpfleet.net.http_pool import Response
+from mcpfleet.net.http_pool import ClientResponse
 from mcpfleet.protocol import messages
 from mcpfleet.protocol.errors import METHOD_NOT_FOUND, NotTaken, RpcError, SessionLost, WrongEndpoint, excerpt
 from mcpfleet.protocol.event_stream import Event, EventStream
@@ -138,7 +138,7 @@ class StreamableHttp(Transport):
         without = await self.endpoint.refusal_of(discover)
         return without is None or without.status != 401
 
-    async def _read_events(self, response: Response, pending: Pending) -> None:
+    async def _read_events(self, response: ClientResponse, pending: Pending) -> None:
         stream = EventStream(self.max_message_bytes)
         await self._follow(response, stream, pending)
         # The legacy era lets a server end the stream early, for the client to pick it up again.
@@ -156,7 +156,7 @@ class StreamableHttp(Transport):
         if not pending.reply.done():
             raise Failure("ConnectionLost", "The server ended its stream before replying. Check its logs.")
 
-    async def _follow(self, response: Response, stream: EventStream, of: Pending | None) -> None:
+    async def _follow(self, response: ClientResponse, stream: EventStream, of: Pending | None) -> None:
         try:
             await self._reader.read(
                 response.content.read, stream, lambda event: self._on_event(event, of), of
@@ -179,7 +179,7 @@ class StreamableHttp(Transport):
             self._receive(event[1], of)
 
 
-def _is_event_stream(response: Response) -> bool:
+def _is_event_stream(response: ClientResponse) -> bool:
     return response.headers.get("Content-Type", "").lower().startswith(_EVENTS)
 
 
