@@ -16,7 +16,7 @@ from bench.fleet_rig import rig
 from bench.measure import Report, cpu_seconds, percentile, rss_mb
 from bench.upstream import STDIO
 from mcpfleet.api.spec import Health
-from mcpfleet.controller.status import HEARTBEAT_SECONDS
+from mcpfleet.controller.status import WritePolicy
 from mcpfleet.fleet.supervisor.supervisor import INTERVAL
 from tests.support.servers import sample_server
 
@@ -82,7 +82,7 @@ class Rows:
         self.cost("Memory above an empty operator's", memory - self.empty_mb)
 
     async def heartbeat(self):
-        await asyncio.sleep(self.healthy_at + HEARTBEAT_SECONDS[0] - time.monotonic())
+        await asyncio.sleep(self.healthy_at + WritePolicy.heartbeat_seconds[0] - time.monotonic())
         (writes,), cpu = await self.fleet.totals(WRITES), cpu_seconds(self.operator.pid)
         await asyncio.sleep(self.seconds)
         share = (cpu_seconds(self.operator.pid) - cpu) / self.seconds

@@ -12,7 +12,7 @@ import aiohttp
 from bench.upstream import MODERN, start_upstream
 from mcpfleet.apps.cli.run import allow_many_sockets
 from mcpfleet.kube.client import Kube
-from mcpfleet.kube.informer import Follower
+from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.kinds import MCP_SERVICE, NAMESPACE
 from tests.controller.fixtures import running
 from tests.support.cluster import Cluster
@@ -88,9 +88,9 @@ class Rig:
             (left.add if body else left.discard)(key)
             (none_left.clear if left else none_left.set)()
 
-        follower = Follower(self.kube, MCP_SERVICE, namespace, changed, fields=fields, metadata_only=True)
-        async with running(follower), asyncio.timeout(_PATIENCE):
-            await follower.has_synced.wait()
+        informer = Informer(self.kube, MCP_SERVICE, namespace, changed, fields=fields, metadata_only=True)
+        async with running(informer), asyncio.timeout(_PATIENCE):
+            await informer.has_synced.wait()
             while left:
                 await none_left.wait()
 

@@ -4,22 +4,22 @@ import asyncio
 import os
 import shutil
 import socket
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.inputs import Inputs
 from mcpfleet.controller.resource import UnusableSpec
-from mcpfleet.fleet.desired import Blocked, Key
+from mcpfleet.fleet.desired import Blocked, Desired, Key
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.runtime.work_queue import WorkQueue
-from mcpfleet.upstream.targets import Child, HttpTarget
+from mcpfleet.upstream.targets import Child, HttpTarget, StdioTarget, Target
 from mcpfleet.upstream.transports.process import Process
 
 _ENGINE_VARIABLES = ("DOCKER_", "CONTAINER_", "CONTAINERS_", "XDG_", "DBUS_SESSION_BUS_ADDRESS")
+_SUSPENDED = Blocked("Suspended", "The server is stopped.", accepted=True)
 _STARTING = Blocked("Starting", "Waiting for the server to listen on its port.", accepted=True)
 
 
@@ -56,21 +56,23 @@ class _LocalServer:
 
 
 class LocalServers:
-    """Keeps running the servers that speak HTTP on a `port` themselves."""
+    """Keeps servers with a `port` running. A stdio process belongs to its connection instead."""
 
     def __init__(self, queue: WorkQueue) -> None:
         self._queue = queue
         self._servers: dict[Key, _LocalServer] = {}
         self._stopping = TaskSet()
 
-    def apply(
-        self, key: Key, spec: McpServiceSpec, inputs: Inputs, headers: Mapping[str, str], restarted_at: object
-    ) -> HttpTarget | Blocked:
-        identity = local_process(spec, inputs), spec.port, restarted_at
+    def serve(self, desired: Desired, inputs: Inputs, _digest: str) -> Target | Blocked:
+        key, spec = desired.key, desired.spec
+        if not spec.port or desired.suspended:
+            self.remove(key)
+            return _SUSPENDED if spec.port else StdioTarget(local_process(spec, inputs))
+        headers, identity = inputs.headers(), (local_process(spec, inputs), spec.port, desired.restarted_at)
         server = self._servers.get(key)
         if server is None or server.identity != identity:
             self.remove(key)
-            server = _LocalServer(_free_port() if spec.image else spec.port or 0, identity)
+            server = _LocalServer(_free_port() if spec.image else spec.port, identity)
             process = local_process(spec, inputs, server.port)
             server.task = asyncio.create_task(self._keep_running(key, server, process))
             self._servers[key] = server
@@ -78,6 +80,9 @@ class LocalServers:
         return server.trouble or HttpTarget(
             url, key[0], headers, spec.chosen_transport, incarnation=str(server.starts)
         )
+
+    def lacks_inputs(self, desired: Desired) -> None:
+        self.remove(desired.key)
 
     def remove(self, key: Key) -> None:
         if server := self._servers.pop(key, None):

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.kube.client import Kube
-from mcpfleet.kube.errors import KubeError
+from mcpfleet.kube.errors import KubeError, ignoring
 from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.kinds import LEASE, SECRET, Object, key_of
 from mcpfleet.kube.leases import Installation, holder_of
@@ -79,30 +79,25 @@ class LeaseReplicas:
         lease = self._installation.lease("claim", name, self.own, ORPHAN_SECONDS)
         try:
             while True:
-                if held := await self._kube.promptly(self._kube.find(LEASE, *key_of(lease))):
+                if held := await self._find_claim(name):
                     return holder_of(held), False
-                try:
+                with ignoring(409):  # Another replica was quicker.
                     await self._kube.promptly(self._kube.create(LEASE, self._installation.namespace, lease))
                     return self.own, True
-                except KubeError as error:
-                    if error.code != 409:  # With a conflict, another replica was quicker.
-                        raise
         except KubeError as error:
             log.warning("Cannot claim a session: %s", error)
             raise Refused(503, "A new session needs the Kubernetes API server. Retry shortly.", 2) from error
 
     async def holder(self, name: str) -> str | None:
-        key = key_of(self._installation.lease("claim", name, self.own, 0))
         try:
-            lease = await self._kube.promptly(self._kube.find(LEASE, *key))
+            lease = await self._find_claim(name)
         except KubeError as error:
             raise Refused(503, "This call needs the Kubernetes API server. Retry shortly.", 2) from error
         return holder_of(lease) if lease else None
 
     async def release(self, name: str, holder: str) -> None:
-        key = key_of(self._installation.lease("claim", name, holder, 0))
         with suppress(KubeError):  # The leader later deletes claims that are left behind.
-            lease = await self._kube.promptly(self._kube.find(LEASE, *key))
+            lease = await self._find_claim(name)
             if lease and holder_of(lease) == holder:
                 await self._kube.promptly(self._delete(lease))
 
@@ -139,6 +134,10 @@ class LeaseReplicas:
             if now - self._orphaned_at[uid] >= orphan_seconds and self._leading():
                 await self._delete(claim)
 
+    async def _find_claim(self, name: str) -> Object | None:
+        key = key_of(self._installation.lease("claim", name, "", 0))
+        return await self._kube.promptly(self._kube.find(LEASE, *key))
+
     def _presence(self) -> Object:
         return self._installation.lease(
             "replica", self.own.partition("@")[0], self.own, self._presence_seconds
@@ -149,13 +148,7 @@ class LeaseReplicas:
         return seen_at < self._renewed_at - self._presence_seconds
 
     async def _renew(self) -> None:
-        lease = self._presence()
-        try:
-            await self._kube.promptly(self._kube.patch(LEASE, *key_of(lease), lease))
-        except KubeError as error:
-            if error.code != 404:
-                raise
-            await self._kube.promptly(self._kube.create(LEASE, self._installation.namespace, lease))
+        await self._kube.promptly(self._kube.apply(LEASE, self._presence()))
         now = time.monotonic()
         if now - self._renewed_at > 2 * self._renew_seconds:  # The others may have been cut off as well.
             self._seen = {name: (holder, now) for name, (holder, _) in self._seen.items()}

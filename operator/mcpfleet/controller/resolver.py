@@ -6,17 +6,16 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from mcpfleet.api.names import GROUP, PLURAL
-from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.auth.oauth.keyring import Keyring
 from mcpfleet.controller.inputs import Inputs, references
-from mcpfleet.controller.local import LocalServers, local_process
-from mcpfleet.controller.resource import Revision, UnusableSpec
+from mcpfleet.controller.local import LocalServers
+from mcpfleet.controller.resource import UNRESOLVED, UnusableSpec
 from mcpfleet.controller.sources import Sources
 from mcpfleet.controller.workloads.manager import Workloads
-from mcpfleet.controller.workloads.workload import Workload, template_references
+from mcpfleet.controller.workloads.workload import template_references
 from mcpfleet.fleet.desired import Blocked, Borrowed, Desired, Key
 from mcpfleet.kube.kinds import SECRET, Object
-from mcpfleet.upstream.targets import HttpTarget, StdioTarget, Target
+from mcpfleet.upstream.targets import HttpTarget
 
 Lends = Callable[[Key, str], Awaitable[tuple[bool | None, float]]]
 """Whether a service's owner lends it to a namespace (None if unknown), and for how many seconds."""
@@ -40,11 +39,6 @@ def _not_granted(namespace: str, name: str, borrower: str) -> Blocked:
     )
 
 
-def unresolved(key: Key, revision: Revision, spec: McpServiceSpec | Blocked, why: Blocked) -> Desired:
-    spec = McpServiceSpec() if isinstance(spec, Blocked) else spec
-    return Desired(*key, spec, why, revision.uid, revision.generation, revision.labels, revision.annotations)
-
-
 class Resolver:
     def __init__(
         self, sources: Sources, keyring: Keyring, runner: Workloads | LocalServers, lends: Lends
@@ -55,16 +49,13 @@ class Resolver:
         self._lends = lends
         self._reconnects: Counter[Key] = Counter()
 
-    async def resolve(
-        self, key: Key, revision: Revision, spec: McpServiceSpec | Blocked
-    ) -> tuple[Desired, float | None]:
+    async def resolve(self, desired: Desired) -> tuple[Desired, float | None]:
         """Also gives the seconds after which to resolve again. Raises `KubeError` if a read fails."""
-        if isinstance(spec, Blocked):
-            return unresolved(key, revision, spec, spec), None
-        desired = unresolved(key, revision, spec, Blocked("InvalidSpec", "Set url, command or image.", True))
-        if spec.service_ref:
-            self.forget(key)
-            return await self._borrow(desired, (spec.service_ref.namespace, spec.service_ref.name))
+        if desired.target is not UNRESOLVED:
+            return desired, None
+        if owner := desired.spec.service_ref:
+            self.forget(desired.key)
+            return await self._borrow(desired, (owner.namespace, owner.name))
         try:
             return await self._with_inputs(desired), None
         except UnusableSpec as error:
@@ -104,14 +95,14 @@ class Resolver:
         try:
             inputs.read_variables()
             if runs:
-                target = self._run(desired, inputs, inputs.digest(mounted))
+                target = self._runner.serve(desired, inputs, inputs.digest(mounted))
             else:
                 auth_secret = objects[SECRET, spec.auth.secret_name(key[1])] if spec.auth else None
                 target = self._url_target(desired, inputs, auth_secret)
         except UnusableSpec:
             self._keyring.forget(key)
             if runs:
-                self._keep_pod(desired)
+                self._runner.lacks_inputs(desired)
             raise
         return replace(desired, target=target, secrets=tuple(sorted(inputs.secrets - {""})))
 
@@ -128,34 +119,3 @@ class Resolver:
             incarnation=str(self._reconnects[desired.key]),
         )
         return self._keyring.authorize(desired.key, spec.auth, target, auth_secret) if spec.auth else target
-
-    def _run(self, desired: Desired, inputs: Inputs, digest: str) -> Target | Blocked:
-        key, spec = desired.key, desired.spec
-        if isinstance(self._runner, Workloads):
-            return self._runner.apply(_workload(desired, inputs.headers(), digest))
-        if spec.port and not desired.suspended:
-            return self._runner.apply(key, spec, inputs, inputs.headers(), desired.restarted_at)
-        self._runner.remove(key)
-        if spec.port:
-            return Blocked("Suspended", "The server is stopped.", accepted=True)
-        return StdioTarget(local_process(spec, inputs))
-
-    def _keep_pod(self, desired: Desired) -> None:
-        """A Pod whose Secret has gone is left as it is, but can still be suspended."""
-        if isinstance(self._runner, Workloads):
-            self._runner.apply(_workload(desired, {}, None))
-        else:
-            self._runner.remove(desired.key)
-
-
-def _workload(desired: Desired, headers: dict[str, str], digest: str | None) -> Workload:
-    return Workload(
-        desired.namespace,
-        desired.name,
-        desired.uid,
-        desired.spec,
-        desired.suspended,
-        desired.restarted_at,
-        headers,
-        digest,
-    )

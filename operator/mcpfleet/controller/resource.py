@@ -1,7 +1,6 @@
-"""An McpService as the controller holds it."""
+"""Reads an McpService into the fleet's terms."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,10 +8,11 @@ from pydantic import ValidationError
 from mcpfleet.api.names import GROUP
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.api.status import McpServiceStatus
-from mcpfleet.fleet.desired import Blocked
-from mcpfleet.kube.kinds import Object
+from mcpfleet.fleet.desired import Blocked, Desired
+from mcpfleet.kube.kinds import Object, key_of
 
 MAX_SPEC_DEPTH = 64
+UNRESOLVED = Blocked("InvalidSpec", "Set url, command or image.", stalled=True)
 
 
 class UnusableSpec(Exception):
@@ -23,33 +23,26 @@ class UnusableSpec(Exception):
         self.blocked = Blocked(reason, message, stalled)
 
 
-@dataclass(frozen=True)
-class Revision:
-    """The metadata that tells whether a resource has changed in more than its status."""
-
-    uid: str
-    generation: int
-    labels: Mapping[str, str] = field(default_factory=dict)
-    annotations: Mapping[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, body: Object) -> "Revision":
-        metadata = body["metadata"]
-        annotations = metadata.get("annotations", {})
-        ours = {name: value for name, value in annotations.items() if name.startswith(f"{GROUP}/")}
-        return cls(metadata["uid"], metadata["generation"], metadata.get("labels", {}), ours)
+def read_service(body: Object, previous: Desired | None) -> Desired:
+    """The target is `UNRESOLVED`, unless the spec is invalid. `previous` saves parsing a spec twice."""
+    metadata = body["metadata"]
+    uid, generation, labels = metadata["uid"], metadata["generation"], metadata.get("labels", {})
+    ours = {name: it for name, it in metadata.get("annotations", {}).items() if name.startswith(f"{GROUP}/")}
+    if previous and (previous.uid, previous.generation) == (uid, generation):
+        return replace(previous, labels=labels, annotations=ours)
+    return Desired(*key_of(body), *_read_spec(body.get("spec", {})), uid, generation, labels, ours)
 
 
-def read_spec(body: Object) -> McpServiceSpec | Blocked:
+def _read_spec(spec: Object) -> tuple[McpServiceSpec, Blocked]:
     """The API server has checked most of it, but perhaps against another version of the CRD."""
-    spec = body.get("spec", {})
-    if _deeper_than(MAX_SPEC_DEPTH, spec):
-        return Blocked("InvalidSpec", f"The spec nests more than {MAX_SPEC_DEPTH} levels deep.", stalled=True)
+    message = f"The spec nests more than {MAX_SPEC_DEPTH} levels deep."
     try:
-        return McpServiceSpec.model_validate(spec)
+        if not _deeper_than(MAX_SPEC_DEPTH, spec):
+            return McpServiceSpec.model_validate(spec), UNRESOLVED
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, ('spec', *it['loc'])))}: {it['msg']}" for it in error.errors()[:3])
-        return Blocked("InvalidSpec", "; ".join(faults)[:1000], stalled=True)
+        message = "; ".join(faults)[:1000]
+    return McpServiceSpec(), Blocked("InvalidSpec", message, stalled=True)
 
 
 def read_status(body: Object) -> McpServiceStatus | None:

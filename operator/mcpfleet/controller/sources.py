@@ -8,7 +8,7 @@ from functools import partial
 
 from mcpfleet.fleet.desired import Key
 from mcpfleet.kube.client import Kube
-from mcpfleet.kube.errors import KubeError
+from mcpfleet.kube.errors import KubeError, ignoring
 from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.kinds import CONFIG_MAP, SECRET, Kind, Object
 
@@ -95,10 +95,7 @@ class LoginSecrets:
         return await self._kube.find(SECRET, namespace, name)
 
     async def replace(self, secret: Object) -> bool:
-        try:
+        with ignoring(404, 409):
             await self._kube.replace(SECRET, secret)
-        except KubeError as error:
-            if error.code in (404, 409):
-                return False
-            raise
-        return True
+            return True
+        return False

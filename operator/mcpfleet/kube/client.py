@@ -14,7 +14,7 @@ from yarl import URL
 
 from mcpfleet import __version__
 from mcpfleet.kube.decoding import decode
-from mcpfleet.kube.errors import ConfigError, KubeError
+from mcpfleet.kube.errors import ConfigError, KubeError, ignoring
 from mcpfleet.kube.kinds import Kind, Object, key_of
 from mcpfleet.kube.login import ClusterLogin, load_login
 from mcpfleet.runtime.deadline import within
@@ -40,14 +40,11 @@ class Kube:
     Building one reads the kubeconfig, and blocks. Use it from one event loop.
     """
 
-    def __init__(
-        self, kubeconfig: str | None = None, context: str | None = None, timeout: float = 30
-    ) -> None:
+    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
         self.login = load_login(kubeconfig, context)
         self.prompt_timeout: float = 5
         """The seconds that `promptly` waits."""
         self._kubeconfig = kubeconfig
-        self._timeout = timeout
         self._renewing = asyncio.Lock()
         self._session: aiohttp.ClientSession | None = None
 
@@ -74,12 +71,9 @@ class Kube:
         self, kind: Kind, namespace: str, name: str, *, metadata_only: bool = False
     ) -> Object | None:
         """Like `get`, but None when there is no such object."""
-        try:
+        with ignoring(404):
             return await self.get(kind, namespace, name, metadata_only=metadata_only)
-        except KubeError as error:
-            if error.code == 404:
-                return None
-            raise
+        return None
 
     async def pages(
         self, kind: Kind, namespace: str = "", size: int = 0, **options: Unpack[ListOptions]
@@ -118,7 +112,9 @@ class Kube:
         query = _selectors(options) | {"resourceVersion": since, "timeoutSeconds": str(seconds)}
         query |= {"watch": "true", "allowWatchBookmarks": "true"}
         headers = {"Accept": _METADATA if options.get("metadata_only") else _JSON}
-        async with self._open("GET", kind.path(namespace), query, headers, None, seconds + 10) as response:
+        async with self._open(
+            "GET", kind.path(namespace), seconds + 10, query=query, headers=headers
+        ) as response:
             opened()
             while line := await response.content.readline(max_line_length=_MAX_EVENT_BYTES):
                 if not line.endswith(b"\n"):
@@ -175,13 +171,10 @@ class Kube:
         if not name:
             raise ValueError("An empty name would delete every object of the kind.")
         options = {"propagationPolicy": "Background", "preconditions": preconditions}
-        try:
+        with ignoring(404):
             await self.request("DELETE", kind.path(namespace, name), options)
-        except KubeError as error:
-            if error.code == 404:
-                return False
-            raise
-        return True
+            return True
+        return False
 
     async def request(
         self,
@@ -196,13 +189,13 @@ class Kube:
         """Any request with a JSON answer, such as a POST to `SERVICE_ACCOUNT.path(ns, name, "token")`."""
         data = None if body is None else msgspec.json.encode(body)
         headers = {"Accept": accept, "Content-Type": content_type}
-        async with self._open(method, path, query or {}, headers, data, self._timeout) as response:
+        async with self._open(method, path, query=query, headers=headers, data=data) as response:
             answer: Object = decode(await response.read())
             return answer
 
     async def text(self, path: str, query: Mapping[str, str] | None = None) -> str:
         """A GET whose answer is not JSON, such as a Pod's log."""
-        async with self._open("GET", path, query or {}, {}, None, self._timeout) as response:
+        async with self._open("GET", path, query=query) as response:
             return (await response.read()).decode(errors="replace")
 
     async def promptly(self, request: Awaitable[T]) -> T:
@@ -287,15 +280,9 @@ class Kube:
 
     @asynccontextmanager
     async def _open(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str],
-        headers: dict[str, str],
-        data: bytes | None,
-        seconds: float,
+        self, method: str, path: str, seconds: float = 30, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        response = await self.send(method, path, query=query, headers=headers, data=data, seconds=seconds)
+        response = await self.send(method, path, seconds=seconds, **options)
         with self._reaching():
             async with response:
                 if response.status >= 300:
@@ -315,9 +302,8 @@ def in_words(error: Exception) -> str:
     """Describes a failed connection without the internals that aiohttp's own text has."""
     match error:
         case aiohttp.ClientConnectorCertificateError():
-            return (
-                f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', '')})"
-            )
+            cause = getattr(error.certificate_error, "verify_message", "")
+            return f"its certificate is not trusted ({cause})"
         case aiohttp.ClientConnectorDNSError():
             return "its name does not resolve"
         case aiohttp.ClientConnectorError() if isinstance(error.os_error, ConnectionRefusedError):

@@ -1,5 +1,7 @@
-"""How talking to Kubernetes goes wrong."""
+"""The errors of requests to the API server."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -21,6 +23,15 @@ class KubeError(Exception):
     def transient(self) -> bool:
         """The same request may work later."""
         return self.code in (0, 401, 408, 429) or self.code >= 500
+
+
+@contextmanager
+def ignoring(*codes: int) -> Iterator[None]:
+    try:
+        yield
+    except KubeError as error:
+        if error.code not in codes:
+            raise
 
 
 class ConfigError(KubeError):

@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from mcpfleet.controller.inputs import Inputs
 from mcpfleet.controller.workloads.diagnosis import diagnose, is_ready, readiness_changed_at, without_pod
 from mcpfleet.controller.workloads.manifests import KINDS
 from mcpfleet.controller.workloads.observed import Observed
 from mcpfleet.controller.workloads.pod import Build
 from mcpfleet.controller.workloads.workload import REVISION, PodSettings, Workload, token_digest
 from mcpfleet.controller.workloads.writer import WorkloadWriter
-from mcpfleet.fleet.desired import Blocked, Key
+from mcpfleet.fleet.desired import Blocked, Desired, Key
 from mcpfleet.kube import kinds
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
@@ -62,6 +63,14 @@ class Workloads:
     def resync(self) -> None:
         for key in (*self._wanted, *self._unwanted):
             self._queue.add(key)
+
+    def serve(self, desired: Desired, inputs: Inputs | None, digest: str | None) -> HttpTarget | Blocked:
+        asked = desired.namespace, desired.name, desired.uid, desired.spec, desired.suspended
+        return self.apply(Workload(*asked, desired.restarted_at, inputs.headers() if inputs else {}, digest))
+
+    def lacks_inputs(self, desired: Desired) -> None:
+        """A Pod whose Secret has gone is left as it is, but can still be suspended."""
+        self.serve(desired, None, None)
 
     def apply(self, workload: Workload) -> HttpTarget | Blocked:
         """Raises `KubeError` until every kind of object has been listed in the workload's namespace."""
