@@ -17,10 +17,11 @@ from bench.measure import Report, cpu_seconds, percentile, rss_mb
 from bench.upstream import STDIO
 from mcpfleet.api.spec import Health
 from mcpfleet.controller.status import WritePolicy
-from mcpfleet.fleet.supervisor.supervisor import INTERVAL
+from mcpfleet.fleet.runtime import SupervisorLimits
 from tests.support.servers import sample_server
 
 USUAL, LARGE = 1000, 10_000
+INTERVAL = SupervisorLimits().interval
 WRITES, EVENTS = "mcpfleet_status_writes_total", "mcpfleet_events_total"
 RECONNECTS = "mcpfleet_service_reconnects_total"
 
