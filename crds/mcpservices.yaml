@@ -530,10 +530,10 @@ spec:
                       type: string
                     maxItems: 1000
                     type: array
-                    description: Globs on the server's own names. Only tools that match are served; an empty list
-                      serves none.
+                    description: Globs on own or listed names. Only tools that match are served; an empty list serves
+                      none.
                   deny:
-                    description: Globs on the server's own names. Tools that match are never served, even if allowed.
+                    description: Globs on own or listed names. Tools that match are never served, even if allowed.
                     items:
                       maxLength: 512
                       minLength: 1
@@ -545,7 +545,7 @@ spec:
                     items:
                       properties:
                         name:
-                          description: The server's own name for the tool.
+                          description: The server's own name for the tool, or the listed one.
                           maxLength: 512
                           minLength: 1
                           type: string

@@ -181,9 +181,9 @@ async def test_filters_and_overrides(rig, server):
 
 async def test_rules_that_match_no_tool_are_named(rig, server):
     overrides = [{"name": "ecoh", "rename": "say"}]
-    tools = {"allow": ["ec*", "*", "ech"], "deny": ["svc_echo", "svc_*"], "overrides": overrides}
+    tools = {"allow": ["ec*", "*", "ech"], "deny": ["svc_ecoh", "svc_x*"], "overrides": overrides}
     service = await rig.healthy(server.spec | {"tools": tools})
-    named = "tools.deny svc_echo, tools.deny svc_*, tools.allow ech, tools.overrides ecoh."
+    named = "tools.overrides ecoh, tools.allow ech, tools.deny svc_ecoh, tools.deny svc_x*."
     assert f"no tool: {named}" in condition(service, "Accepted").message
     rig.apply(server.spec | {"tools": {"deny": ["echo"]}})  # The new spec's status is written at once.
     assert condition(service, "Accepted").message == "The config is usable."

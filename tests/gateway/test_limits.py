@@ -209,7 +209,9 @@ async def test_a_reply_that_is_too_costly_to_redact_is_withheld(serve, namespace
     crowded = {"isError": True, "content": [], "items": [1] * 200_000}
 
     assert (await caller.try_call("desk_raw", result=crowded))["result"]["items"] == crowded["items"]
-    failure = await caller.failure("desk_raw", result=crowded | {"key": "hunter2-hunter2"})
+    masked = (await caller.try_call("desk_raw", result=crowded | {"key": "hunter2-hunter2"}))["result"]
+    assert (masked["items"], masked["key"]) == (crowded["items"], "[redacted]")
+    failure = await caller.failure("desk_raw", result=crowded | {"key": "hunter2-hunter2 " * 50_001})
     assert (failure["reason"], failure["mayHaveRun"]) == ("ResultTooLarge", True)
 
 

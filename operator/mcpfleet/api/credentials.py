@@ -67,9 +67,10 @@ _NAME_AND_SEPARATOR = re.compile(
     r"""(?<![\w.-])(?:(--[\w-]++) ++(?!-)|([\w.-]++)\\?["']?[ \t]*+[=:](?!//)[ \t]*+)"""
 )
 _VALUE = re.compile(r"""\\?"((?:[^"\\]|\\[^"])*+)|'([^']*+)|([^\s&;]*+)""")
-_IDENTIFIER = re.compile(r"[\w./-]++(?![=:])")
+_IDENTIFIER = re.compile(r"""\\?["']?([\w./-]++)(?![=:])""")
 _REST_OF_LINE = re.compile(r"([^\r\n]*+)")
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*+(?:-----END [A-Z ]{0,50}-----)?")
+_CERTIFICATE = re.compile(r"-----BEGIN (?:CERTIFICATE|[A-Z ]{0,30}PUBLIC KEY)-----[^-]*+")
 _WORD = re.compile(r"(?<![\w@#+.-])[\w+.-]{12,}+=*")
 _BASE64 = re.compile(r"[A-Za-z0-9+][A-Za-z0-9+/]{31,}+={0,2}")
 _FILE_PATH = re.compile(
@@ -77,7 +78,7 @@ _FILE_PATH = re.compile(
 )
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _KNOWN_TOKEN = re.compile(
-    r"(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|xapp|hf|ntn|tvly|pplx|sbp|figd|lin_api)[-_](?=.*[\dA-Z])"
+    r"(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|xapp|hf|ntn|tvly|pplx|sbp|figd|lin_api)[-_](?=[\w.-]{0,64}[\dA-Z])"
     r"|A[KS]IA[0-9A-Z]{12}|AIza|eyJ"
 )
 _READABLE = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{4,}(?![a-z])|(?<!\d)(?:19|20)\d\d(?:\d{4})?(?!\d)")
@@ -162,8 +163,9 @@ def _found(text: str, name: str) -> Iterator[tuple[str, Span]]:
         yield from ((label, match.span(1)) for match in form.finditer(text))
     # A host may look random or be called "auth", and it is no secret.
     rest = _URL_HOST.sub(lambda url: url[0].removesuffix(url[1]) + "/" * len(url[1]), text)
-    for match in _PRIVATE_KEY.finditer(text):
-        yield "private key", match.span()
+    yield from (("private key", match.span()) for match in _PRIVATE_KEY.finditer(text))
+    for form in (_PRIVATE_KEY, _CERTIFICATE):  # Their lines look random, and none is a credential by itself.
+        rest = form.sub(lambda block: " " * len(block[0]), rest)
     unclaimed, end = [], 0
     for label, span, is_credential in _named_values(rest):
         if is_credential:
@@ -195,6 +197,11 @@ def _named_values(text: str) -> Iterator[tuple[str, Span, bool]]:
         name = pair[1] or pair[2]
         if pair.start() < end or (naming := _naming(name)) is _Naming.NOTHING:
             continue
+        if naming is _Naming.ORDINARY:
+            if identifier := _IDENTIFIER.match(text, pair.end()):
+                end = identifier.end()
+                yield name, identifier.span(1), False
+            continue
         # A whole argument such as `--password=a b` or `Name: a b` has nothing after its value.
         is_whole_line = pair.start() == 0 and (name.startswith("-") or pair[0].rstrip().endswith(":"))
         value = (_REST_OF_LINE if is_whole_line else _VALUE).match(text, pair.end())
@@ -203,9 +210,6 @@ def _named_values(text: str) -> Iterator[tuple[str, Span, bool]]:
         if _is_credential(text[start:stop], naming):
             end = stop
             yield name, _without_scheme(text, start, stop), True
-        elif naming is _Naming.ORDINARY and (plain := _IDENTIFIER.match(text, start, stop)):
-            end = plain.end()
-            yield name, plain.span(), False
 
 
 def _without_scheme(text: str, start: int, end: int) -> Span:

@@ -21,7 +21,7 @@ _DISTINCT = rules(
 
 class ToolOverride(Model):
     name: ToolName
-    """The server's own name for the tool."""
+    """The server's own name for the tool, or the listed one."""
     rename: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{1,64}$", max_length=64)
     """The name to list it under. The old name stops working."""
     description: str | None = None
@@ -42,9 +42,9 @@ class DeclaredTool(Model):
 
 class Tools(Model):
     allow: list[ToolName] | None = Field(None, max_length=1000)
-    """Globs on the server's own names. Only tools that match are served; an empty list serves none."""
+    """Globs on own or listed names. Only tools that match are served; an empty list serves none."""
     deny: list[ToolName] = Field([], max_length=1000)
-    """Globs on the server's own names. Tools that match are never served, even if allowed."""
+    """Globs on own or listed names. Tools that match are never served, even if allowed."""
     overrides: list[ToolOverride] = Field([], max_length=200, json_schema_extra=_BY_NAME | _DISTINCT)
     """New names and descriptions for single tools."""
     declared: list[DeclaredTool] | None = Field(None, max_length=1000, json_schema_extra=_BY_NAME)

@@ -1,4 +1,7 @@
-"""Kubernetes Events for changes of state and for drifted tools. Those over the rate limit are dropped."""
+"""Kubernetes Events for changes of state, drifted tools and rules that match no tool.
+
+Those over the rate limit are dropped.
+"""
 
 import asyncio
 import logging
@@ -8,6 +11,7 @@ from typing import NoReturn
 from mcpfleet.api.names import State
 from mcpfleet.controller.summary import DRIFT, Summary
 from mcpfleet.fleet.desired import Key
+from mcpfleet.fleet.status import UNMATCHED_RULES
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import EVENT, MCP_SERVICE, Object
@@ -38,6 +42,9 @@ class Events:
         drift, earlier = now.conditions.get(DRIFT), before.conditions.get(DRIFT)
         if drift and drift.status == "True" and (earlier is None or earlier[:3] != drift[:3]):
             self._post(key, uid, True, DRIFT, drift.message)
+        rules, earlier = now.conditions.get("Accepted"), before.conditions.get("Accepted")
+        if rules and rules.reason == UNMATCHED_RULES and (earlier is None or earlier[:3] != rules[:3]):
+            self._post(key, uid, True, UNMATCHED_RULES, rules.message)
 
     def _post(self, key: Key, uid: str, warning: bool, reason: str, message: str) -> None:
         namespace, name = key

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from yarl import URL
 
+from mcpfleet.api.credentials import Credential, credentials_in, is_credential_name, with_flags
 from mcpfleet.api.expand import expand, referenced
 from mcpfleet.api.references import EnvFrom, ObjectRef, ValueSource
 from mcpfleet.api.spec import McpServiceSpec
@@ -20,9 +21,12 @@ MAX_EXPANDED = 4 * 2**20
 """Characters in all of one service's variables and expansions, which can otherwise double at each step."""
 MAX_VARIABLES = 2000
 """Each value is searched for in every message that is shown."""
-_MAX_ON_THE_WIRE = 64 * 2**10
+_MAX_EXAMINED = 128 * 2**10
+"""Characters of one service's settings that are searched for the credentials within them."""
+_MAX_LINE = 64 * 2**10
 _NOT_ONE_LINE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _SHELL_STYLE = re.compile(r"(?<!\$)\$\{(\w+)\}")
+_ONE_REFERENCE = re.compile(r"\$\([^)]*\)")
 _PADDING = "\ufeff\r\n"
 
 
@@ -70,7 +74,7 @@ class Inputs:
         self._room = MAX_EXPANDED
 
     def read_variables(self) -> None:
-        """As the kubelet does: envFrom, then env in order."""
+        """Reads envFrom, and then env in order, as the kubelet does."""
         for source in self._spec.env_from:
             for name, value in self._values(*_whole(source)).items():
                 self.variables[source.prefix + name] = value
@@ -82,7 +86,7 @@ class Inputs:
         self._bound()
 
     def digest(self, mounted: Sequence[EnvFrom]) -> str:
-        """Changes with any value that a Pod would get."""
+        """A hash that changes with any value that a Pod would get."""
         contents: list[object] = [self.variables]
         for kind, reference in map(_whole, mounted):
             contents += (
@@ -92,11 +96,46 @@ class Inputs:
         self._bound()
         return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
 
+    def credentials(self, mounted: Sequence[EnvFrom]) -> tuple[Credential, ...]:
+        """The credentials among all that the server is given, whether or not a Secret holds them."""
+        room_to_expand, room, found = self._room, _MAX_EXAMINED, set()
+        settings = {(name, text.strip(_PADDING + " \t")) for name, text in self._settings(mounted)}
+        self._room = room_to_expand  # The same texts are expanded again for use.
+        for name, text in sorted(settings, key=lambda setting: (len(setting[1]), setting)):
+            room -= len(text)
+            if room >= 0:
+                found |= credentials_in(text, name, from_secret=text in self.secrets)
+            elif text in self.secrets or is_credential_name(name):
+                found.add(Credential(name, text))
+        if len(found) > 2 * MAX_VARIABLES:
+            message = f"The spec refers to more than {2 * MAX_VARIABLES:,} credentials. Use fewer."
+            raise UnusableSpec("InvalidValue", message, stalled=True)
+        return tuple(sorted(credential for credential in found if credential.value))
+
+    def _settings(self, mounted: Sequence[EnvFrom]) -> Iterator[tuple[str, str]]:
+        """Each value with its name. One that has several, such as a key's and a header's, comes with each."""
+        spec, variables = self._spec, self.variables
+        yield from variables.items()
+        for variable in spec.env:
+            reference = variable.value_from and variable.value_from.secret_key_ref
+            if reference and is_credential_name(reference.key):
+                yield reference.key, variables.get(variable.name, "")
+        for kind, source in map(_whole, mounted):
+            yield from self._values(kind, source).items() if kind is SECRET else ()
+        self._bound()
+        for name, template in (*spec.headers.items(), ("", spec.url or ""), *with_flags(spec.args)):
+            trimmed = {
+                it: variables[it].strip(_PADDING) for it in set(referenced(template)) if it in variables
+            }
+            # An argument that is only a variable has been judged under the variable's name.
+            if is_credential_name(name) or not _ONE_REFERENCE.fullmatch(template):
+                yield name, self._expand(template, trimmed)
+
     def args(self) -> list[str]:
         return [self._expand(argument, self.variables) for argument in self._spec.args]
 
     def url(self) -> str:
-        text = self._on_the_wire("url", self._spec.url or "")
+        text = self._one_line("url", self._spec.url or "")
         try:
             url = URL(text)
             usable = url.scheme in ("http", "https") and bool(url.host) and " " not in text
@@ -108,7 +147,7 @@ class Inputs:
         return text
 
     def headers(self) -> dict[str, str]:
-        return {name: self._on_the_wire(f"headers.{name}", text) for name, text in self._spec.headers.items()}
+        return {name: self._one_line(f"headers.{name}", text) for name, text in self._spec.headers.items()}
 
     def tls(self) -> TlsMaterial | None:
         tls = self._spec.tls
@@ -120,7 +159,7 @@ class Inputs:
         secret = ObjectRef(name=tls.client_cert_secret_name)
         return TlsMaterial(ca, self._value(SECRET, secret, "tls.crt"), self._value(SECRET, secret, "tls.key"))
 
-    def _on_the_wire(self, field: str, template: str) -> str:
+    def _one_line(self, field: str, template: str) -> str:
         for name in _SHELL_STYLE.findall(template):
             if name in self.variables:
                 message = f"{field} has ${{{name}}}, which does not expand. Write $({name})."
@@ -134,7 +173,7 @@ class Inputs:
         # `echo` and editors leave a newline or a byte order mark that nobody meant to send.
         trimmed = {name: self.variables[name].strip(_PADDING) for name in set(referenced(template))}
         text = self._expand(template, trimmed).strip(_PADDING + " \t")
-        if _NOT_ONE_LINE.search(text) or len(text) > _MAX_ON_THE_WIRE:
+        if _NOT_ONE_LINE.search(text) or len(text) > _MAX_LINE:
             used = "".join(f" Check the value of {name}." for name in sorted(trimmed)[:3])
             message = f"{field} must expand to one line of UTF-8 text, of 64 KiB at most.{used}"
             raise UnusableSpec("InvalidValue", message, stalled=True)

@@ -94,6 +94,7 @@ class Resolver:
         inputs = Inputs(spec, objects)
         try:
             inputs.read_variables()
+            credentials = inputs.credentials(mounted)
             if runs:
                 target = self._runner.serve(desired, inputs, inputs.digest(mounted))
             else:
@@ -104,7 +105,8 @@ class Resolver:
             if runs:
                 self._runner.lacks_inputs(desired)
             raise
-        return replace(desired, target=target, secrets=tuple(sorted(inputs.secrets - {""})))
+        secrets = tuple(sorted(inputs.secrets - {""}))
+        return replace(desired, target=target, secrets=secrets, credentials=credentials)
 
     def _url_target(
         self, desired: Desired, inputs: Inputs, auth_secret: Object | None

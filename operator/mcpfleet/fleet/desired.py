@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mcpfleet.api import names
+from mcpfleet.api.credentials import Credential
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.upstream.targets import HttpTarget, Target
 
@@ -41,7 +42,9 @@ class Desired:
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     secrets: tuple[str, ...] = field(default=(), repr=False)
-    """Values that must never be shown."""
+    """Every value from a Secret. None of them may reach status, events or logs."""
+    credentials: tuple[Credential, ...] = field(default=(), repr=False)
+    """The credentials that its server is given. None of them may reach a caller either."""
 
     @property
     def key(self) -> Key:

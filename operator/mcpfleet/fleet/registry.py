@@ -158,6 +158,7 @@ class Fleet:
 
     def _detach(self, service: Service) -> None:
         service.backend.listeners.remove(service)
+        service.served.close()
         self._indexes[service.namespace].remove(service)
 
     def _release(self, service: Service) -> None:

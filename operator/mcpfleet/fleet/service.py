@@ -2,28 +2,25 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Protocol
-
-import msgspec
 
 from mcpfleet.api.spec import McpServiceSpec, SessionMode
 from mcpfleet.api.status import McpServiceStatus
 from mcpfleet.fleet.backends.borrowing import OWNERS_TROUBLE
 from mcpfleet.fleet.backends.shared import SharedBackend
-from mcpfleet.fleet.catalogue.listing import Listing
-from mcpfleet.fleet.catalogue.view import ToolView, declared_tools, view_of
+from mcpfleet.fleet.catalogue.served import ServedCatalogue
 from mcpfleet.fleet.desired import Blocked, Desired
 from mcpfleet.fleet.quota import Quota
-from mcpfleet.fleet.redaction import Redactor
 from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.stats import CallStats
 from mcpfleet.fleet.status import Observed, status_of
 from mcpfleet.fleet.supervisor.diagnosis import Step
-from mcpfleet.protocol.messages import Fields, Params, encode
+from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.catalogue import Catalogue
-from mcpfleet.upstream.entries import KINDS, PROMPTS, TOOLS, Entry
+from mcpfleet.upstream.entries import KINDS, PROMPTS, Entry
 
 log = logging.getLogger(__name__)
 
@@ -73,12 +70,10 @@ class Service:
         self.sessions_ended_at: float | None = former.sessions_ended_at if former else None
         """When `session: PerCaller` last stopped applying, and took its callers' state with it."""
         self._per_caller: bool = former._per_caller if former else False
-        self.listing = Listing(self.name, {}, None)
+        budget = registry.runtime.budget(self.namespace)
+        self.served = ServedCatalogue(self.name, budget, read_by_owner=self.uses_owners_backend)
+        self.listing = self.served.listing
         self.instructions: str | None = None
-        self.known = False
-        """Whether its tools are known, if only from before it went down."""
-        self._view = ToolView()
-        self._view_inputs: tuple[Any, ...] = ()
         self._shown: dict[str, str] = {}
         self._announced: tuple[Any, ...] = ()
 
@@ -96,16 +91,21 @@ class Service:
         return self.owner is not None and self.backend is self.owner.backend
 
     @property
+    def known(self) -> bool:
+        """Whether its tools are known, if only from before it went down."""
+        return self.served.known
+
+    @property
     def tools(self) -> Mapping[str, Entry]:
-        return self._view.served
+        return self.served.view.served
 
     @property
     def offered(self) -> Mapping[str, Entry]:
-        return self._view.offered
+        return self.served.view.offered
 
     @property
     def drifted(self) -> Sequence[str]:
-        return self._view.drifted
+        return self.served.view.drifted
 
     def update(self, desired: Desired, terms: Desired) -> None:
         """`terms` is what its backend follows."""
@@ -118,8 +118,9 @@ class Service:
             self.quota.configure(desired.spec.limits)
 
     def status(self) -> McpServiceStatus:
-        view, registry = self._view if self.known else None, self._registry
-        observed = Observed(self.desired, self.backend.snapshot(), view, self.stored, self.explain)
+        view, registry = self.served.view if self.known else None, self._registry
+        snapshot, problem = self.backend.snapshot(), self.served.problem
+        observed = Observed(self.desired, snapshot, view, self.stored, self.explain, problem)
         return status_of(observed, self.backend.redactor, registry.endpoint, registry.store_namespace)
 
     async def check(self) -> list[Step]:
@@ -134,14 +135,10 @@ class Service:
             return OWNERS_TROUBLE if failing else "Through the shared service."
         return self.backend.redactor.line(message)
 
-    def redacted(self, fields: Params, redactor: Redactor | None = None) -> Fields:
-        """A server's message, without any Secret's value. Raises `Failure`."""
-        try:
-            encoded = encode(fields)
-        except RecursionError:  # It was decoded on a shallower stack.
-            raise Failure("InvalidReply", "The reply is nested too deeply.") from None
-        cleared = (redactor or self.backend.redactor).json(encoded)
-        return dict(fields) if cleared is encoded else msgspec.json.decode(cleared, type=Fields)
+    def masked(self, params: Fields) -> Fields:
+        """A notification that belongs to no call, without credentials. Raises `Failure`."""
+        masker = self.backend.redactor.masker
+        return masker.fields(params) if masker else params
 
     def shown(self, name: str) -> str:
         """A name from the catalogue, as a log may hold it."""
@@ -180,25 +177,16 @@ class Service:
         """Instructions are withheld under pins, since they steer a model too and no pin covers them."""
         pinned = any(spec.tools.pins is not None for spec in (self.desired.spec, self.settings))
         shown = text and not pinned and not self.listing.hidden and any(map(self.listing.of, KINDS))
-        self.instructions = self.backend.redactor.text(text) if text and shown else None
+        masker = self.backend.redactor.masker
+        self.instructions = None
+        with suppress(Failure):
+            self.instructions = (masker.text(text) if masker else text) if text and shown else None
 
     def _update_view(self, catalogue: Catalogue | None) -> None:
-        desired = self.desired
-        if desired.spec.service_ref and not self.owner:
+        if self.desired.spec.service_ref and not self.owner:
             catalogue = None
-        rules = [self.owner.desired.spec.tools, desired.spec.tools] if self.owner else [desired.spec.tools]
-        inputs = (catalogue, rules, desired.suspended, self.owner and self.owner.desired.secrets)
-        if inputs == self._view_inputs:
-            return
-        self._view_inputs = inputs
-        entries = {kind: catalogue.of(kind) for kind in KINDS} if catalogue else {}
-        declared = rules[0].declared
-        self.known = declared is not None or bool(catalogue and catalogue.tools_known)
-        found = entries.get(TOOLS, {}) if declared is None else declared_tools(declared)
-        for rule in rules:
-            self._view = view_of(found, rule)
-            found = self._view.served
-        redactor = self.backend.redactor if self.owner else None
-        self.listing = Listing(self.name, entries | {TOOLS: found}, redactor, hidden=desired.suspended)
-        self.stats.keep(found)
-        self._shown.clear()
+        services = [self.owner.desired, self.desired] if self.owner else [self.desired]
+        if self.served.update(catalogue, services, self.backend.redactor.masker):
+            self.listing = self.served.listing
+            self.stats.keep(self.tools)
+            self._shown.clear()

@@ -15,7 +15,9 @@ from mcpfleet.fleet.desired import Blocked, Desired
 from mcpfleet.fleet.redaction import Redactor
 from mcpfleet.health.machine import CANNOT_WORK, CONDITIONS
 from mcpfleet.protocol.errors import excerpt
+from mcpfleet.runtime.failure import Failure
 
+UNMATCHED_RULES = "UnmatchedToolRules"
 _LONGEST_NAME = 128
 
 
@@ -30,16 +32,25 @@ class Observed(NamedTuple):
     """The status that an earlier operator wrote."""
     explain: Callable[[str, bool], str]
     """Turns a message about the backend into what the service's namespace may see."""
+    problem: Failure | None
+    """Why the service serves nothing, though its backend may be well."""
+
+    def verdict(self) -> tuple[State, str, str]:
+        """The state, its reason and its message."""
+        health = self.snapshot.health
+        if self.problem and health.ready:
+            return State.WARNING, self.problem.reason, self.problem.message
+        return health.state, health.reason, self.explain(health.message, health.failing)
 
 
 def status_of(
     observed: Observed, redactor: Redactor, endpoint: str, store_namespace: str
 ) -> McpServiceStatus:
-    desired, snapshot, view, stored, explain = observed
+    desired, snapshot, view, stored, _, problem = observed
     health, server_info, line = snapshot.health, snapshot.server_info, redactor.line
     agent = names.agent_id(desired.namespace, desired.annotations, store_namespace)
     name = names.service_name(desired.name, desired.annotations)
-    message = explain(health.message, health.failing)
+    state, reason, message = observed.verdict()
     learned: dict[str, Any] = {}
     if server_info:
         implementation = {key: line(text, _LONGEST_NAME) for key, text in server_info.implementation.items()}
@@ -55,9 +66,9 @@ def status_of(
     connected = snapshot.connected or health.reason in ("Connected", "Connecting")
     return McpServiceStatus(
         observed_generation=desired.generation,
-        state=health.state,
-        reason=health.reason,
-        conditions=_conditions(observed, message, redactor),
+        state=state,
+        reason=reason,
+        conditions=_conditions(observed, redactor),
         client_id=f"{agent}:{name}",
         endpoint=endpoint + names.mcp_path(desired.namespace),
         restarted_at=_handled(observed, "restarted_at"),
@@ -74,7 +85,7 @@ def status_of(
             state_entered_time=_time(health.entered),
             response_time_ms=health.response_time_ms and round(health.response_time_ms, 2),
             last_response_time_ms=health.last_response_time_ms and round(health.last_response_time_ms, 2),
-            error_message=message if health.failing else None,
+            error_message=message if health.failing or problem else None,
             disconnect_reason=None if connected else health.reason,
             service_name=name,
             agent_id=agent,
@@ -94,18 +105,21 @@ def _handled(observed: Observed, request: str) -> str | None:
     return (None if observed.desired.spec.service_ref else done) or getattr(observed.stored, request, None)
 
 
-def _conditions(observed: Observed, message: str, redactor: Redactor) -> list[Condition]:
-    desired, snapshot, view, _, explain = observed
+def _conditions(observed: Observed, redactor: Redactor) -> list[Condition]:
+    desired, snapshot, view, _, explain, _ = observed
+    state, reason, message = observed.verdict()
     health, target, drifted = snapshot.health, snapshot.desired.target, view.drifted if view else ()
-    found = [(kind, holds, health.reason, message) for kind, holds in CONDITIONS[health.state].items()]
+    found = [(kind, holds, reason, message) for kind, holds in CONDITIONS[state].items()]
     if isinstance(target, Blocked) and not target.accepted:
         found.append(("Accepted", False, target.reason, explain(target.message, True)))
     elif health.reason in CANNOT_WORK and health.state is State.UNREACHABLE:
         found.append(("Accepted", False, health.reason, message))
+    elif view and view.unmatched:  # This is no fault, since the server may offer the tool later.
+        rules = ", ".join(excerpt(rule, _LONGEST_NAME) for rule in view.unmatched[:10])
+        text = f"The config is usable. These match no tool: {rules}. `mcpfleet tools` lists the names."
+        found.append(("Accepted", True, UNMATCHED_RULES, text))
     else:
-        found.append(
-            ("Accepted", True, "Accepted", f"The config is usable.{_unmatched_rules(desired, snapshot)}")
-        )
+        found.append(("Accepted", True, "Accepted", "The config is usable."))
     if drifted:
         more = f" and {len(drifted) - 10} more" if len(drifted) > 10 else ""
         fix = f"Review them with `mcpfleet pin {desired.name} -n {desired.namespace}`."
@@ -127,16 +141,6 @@ def _conditions(observed: Observed, message: str, redactor: Redactor) -> list[Co
         )
         for kind, holds, reason, text in found
     ]
-
-
-def _unmatched_rules(desired: Desired, snapshot: Snapshot) -> str:
-    """A misspelt `deny` leaves its tool served. It is no fault, since the tool may come later."""
-    spec = desired.spec
-    # A borrower must not learn of the tools that its owner filters out.
-    if spec.service_ref or not (unmatched := snapshot.unmatched_rules):
-        return ""
-    rules = ", ".join(excerpt(rule, _LONGEST_NAME) for rule in unmatched[:10])
-    return f" These match no tool: {rules}. Use the server's own names, with no service in front."
 
 
 def _config(desired: Desired, snapshot: Snapshot) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What a backend offers, and what it needs to know of a call."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Mapping
 from hashlib import sha256
 from typing import NamedTuple, Protocol
 
@@ -35,8 +35,6 @@ class Snapshot(NamedTuple):
     server_info: ServerInfo | None
     transport_type: TransportType | None
     catalogue: Catalogue | None
-    unmatched_rules: Sequence[str]
-    """The entries of `spec.tools` that name no tool."""
     probe_interval: float
     restarted_at: str | None
     refreshed_at: str | None

@@ -73,7 +73,6 @@ class SharedBackend:
             server_info=supervisor.server_info,
             transport_type=supervisor.transport_type,
             catalogue=supervisor.catalogue,
-            unmatched_rules=supervisor.cataloguer.unmatched(supervisor.desired.spec.tools),
             probe_interval=supervisor.interval,
             restarted_at=supervisor.restarted_at,
             refreshed_at=supervisor.refreshed_at,

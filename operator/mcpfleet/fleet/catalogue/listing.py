@@ -1,13 +1,16 @@
-"""One service's share of each list, encoded once."""
+"""One service's part of each list, as callers get it."""
 
 import logging
 from collections.abc import Mapping
 from functools import cached_property
 
+import msgspec
+
 from mcpfleet.api.names import GROUP
 from mcpfleet.fleet.catalogue.naming import listed_names
-from mcpfleet.fleet.redaction import Redactor
-from mcpfleet.protocol.messages import encode
+from mcpfleet.fleet.masking.masker import Masker
+from mcpfleet.protocol.messages import Fields, Params, encode, value
+from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import KINDS, PROMPTS, TEMPLATES, TOOLS, Entry, Kind, is_object_schema
 
@@ -16,43 +19,57 @@ log = logging.getLogger(__name__)
 HEAD_LENGTH = 32
 SERVICE_KEY = f"{GROUP}/service"
 NAME_KEY = f"{GROUP}/name"
+KEEP_LISTS_BELOW = 100 << 20
+"""An encoded list is kept only while its namespace holds less than this, which leaves room for calls."""
+
+_decode = msgspec.json.Decoder(Fields).decode
 
 
 class Listing:
+    """The encoded lists that it keeps count against `budget` until it is closed."""
+
     def __init__(
         self,
         service: str,
         entries: Mapping[Kind, Mapping[str, Entry]],
-        redactor: Redactor | None,
+        budget: Budget,
+        masker: Masker | None = None,
         hidden: bool = False,
     ) -> None:
         self._service = service
         self._entries = entries
-        self._redactor = redactor
+        self._budget: Budget | None = budget
+        self._masker = masker
         self.hidden = hidden
-        """A suspended service is left out of lists, but its names stay its own."""
+        """A suspended service is left out of lists, but no other service may answer to its tools' names."""
         self._names: dict[Kind, dict[str, str]] = {}
         self._encoded: dict[tuple[Kind, bool, bool], bytes] = {}
+
+    def close(self) -> None:
+        if self._budget:
+            self._budget.add(-sum(map(len, self._encoded.values())))
+        self._budget = None
+        self._encoded.clear()
 
     def of(self, kind: Kind) -> Mapping[str, Entry]:
         return self._entries.get(kind, {})
 
     @cached_property
     def fingerprints(self) -> Mapping[Kind, int]:
-        """Differs when a list does. A list that is empty has none."""
+        """A hash of each list that is not empty, for noticing a change."""
         shown = () if self.hidden else filter(self.of, KINDS)
         return {kind: hash(tuple(entry.json for entry in self.of(kind).values())) for kind in shown}
 
     @cached_property
     def templates(self) -> Mapping[str, list[str]]:
-        """By how a URI must start to match them, which rules out nearly all at no cost."""
+        """The URI templates by their fixed start, so that a look-up need not try each one."""
         by_head: dict[str, list[str]] = {}
         for text in self.of(TEMPLATES):
             by_head.setdefault(text[:HEAD_LENGTH].partition("{")[0], []).append(text)
         return by_head
 
     def names(self, kind: Kind) -> Mapping[str, str]:
-        """The name at the agent's endpoint, to the service's own."""
+        """Maps each name at the agent's endpoint to the service's own name."""
         if kind not in self._names:
             self._names[kind] = listed_names(self._service, self.of(kind))
         return self._names[kind]
@@ -60,27 +77,44 @@ class Listing:
     def encoded(self, kind: Kind, prefixed: bool, modern: bool) -> bytes:
         """The entries as JSON, joined by commas."""
         key = kind, prefixed and kind in (TOOLS, PROMPTS), modern or kind is not TOOLS
-        if key not in self._encoded:
-            names = self.names(kind) if key[1] else {name: name for name in self.of(kind)}
-            parts = (self._one(self.of(kind)[own], listed, own, *key[1:]) for listed, own in names.items())
-            self._encoded[key] = b"" if self.hidden else self._cleared(kind, b",".join(parts))
-        return self._encoded[key]
+        if (encoded := self._encoded.get(key)) is None:
+            encoded = b"" if self.hidden else self._encode(*key)
+            if self._budget and self._budget.fits(len(encoded), KEEP_LISTS_BELOW):
+                self._budget.add(len(encoded))
+                self._encoded[key] = encoded
+        return encoded
 
-    def _cleared(self, kind: Kind, entries: bytes) -> bytes:
+    def masked(self, entry: Entry) -> bytes:
+        """An entry's definition without credentials. Its name stays, since callers need it."""
+        if not self._masker or not self._masker.may_hold(entry.json):
+            return entry.json
+        fields = _decode(entry.json)
+        masked = self._masker.fields(fields, keep="name")
+        return entry.json if masked is fields else encode(masked)
+
+    def _encode(self, kind: Kind, prefixed: bool, any_output: bool) -> bytes:
+        entries = self.of(kind)
+        names = self.names(kind) if prefixed else {name: name for name in entries}
         try:
-            return self._redactor.json(b"[%b]" % entries)[1:-1] if self._redactor else entries
+            if self._masker:
+                self._masker.check(entry.json for entry in entries.values())
+            return b",".join(
+                self._one(self.masked(entries[own]), listed, own, prefixed, any_output)
+                for listed, own in names.items()
+            )
         except Failure:
             fields = {"service": self._service, "list": kind.field}
-            log.warning("Left out a borrowed list that is too large to clear of secrets", extra=fields)
+            log.warning("Left out a list that holds a credential too many times", extra=fields)
             return b""
 
-    def _one(self, entry: Entry, listed: str, own: str, prefixed: bool, any_output: bool) -> bytes:
+    def _one(self, json: bytes, listed: str, own: str, prefixed: bool, any_output: bool) -> bytes:
         if not prefixed and any_output:
-            return entry.json
-        definition = entry.definition
+            return json
+        fields = _decode(json)
+        definition: Params = dict(fields)
         if prefixed:
             origin = {SERVICE_KEY: self._service, NAME_KEY: own}
-            definition |= {"name": listed, "_meta": definition.get("_meta", {}) | origin}
-        if not any_output and not is_object_schema(definition.get("outputSchema")):
+            definition |= {"name": listed, "_meta": (value(fields, "_meta", Fields) or {}) | origin}
+        if not any_output and not is_object_schema(value(fields, "outputSchema")):
             definition.pop("outputSchema", None)
         return encode(definition)

@@ -1,18 +1,17 @@
 """The tools that a service serves: its catalogue after declarations, filters, pins and overrides."""
 
-import fnmatch
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from mcpfleet.api.tools import DeclaredTool, Tools, tool_digest
-from mcpfleet.protocol.messages import encode
+import msgspec
+
+from mcpfleet.api.spec import McpServiceSpec
+from mcpfleet.api.tools import DeclaredTool, ToolOverride, Tools, tool_digest
+from mcpfleet.fleet.catalogue.filters import ToolNames, too_many_globs
+from mcpfleet.protocol.messages import Fields, encode
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import TOOLS, Entry, Unusable
-
-MAX_MATCHING = 100_000_000
-"""The length of all globs times the length of all names, which bounds the time that matching takes."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,10 @@ class ToolView:
     served: Mapping[str, Entry] = field(default_factory=dict)
     """By the name that callers use. An entry's key stays the server's own name."""
     drifted: Sequence[str] = ()
+    timeouts: Mapping[str, float] = field(default_factory=dict)
+    """`limits.toolTimeouts`, by the server's own name."""
+    unmatched: Sequence[str] = ()
+    """The rules of the spec that name no tool, such as "tools.deny wirte"."""
 
 
 def declared_tools(declared: Sequence[DeclaredTool]) -> dict[str, Entry]:
@@ -43,69 +46,70 @@ def fault_of(found: Mapping[str, Entry], rules: Tools) -> Failure | None:
 
 
 def _too_costly(found: Mapping[str, Entry], rules: Tools) -> Failure | None:
-    globs = [glob for glob in (*(rules.allow or ()), *rules.deny) if _is_glob(glob)]
-    if sum(map(len, globs)) * sum(map(len, found)) <= MAX_MATCHING:
+    if not (globs := too_many_globs((*(rules.allow or ()), *rules.deny), found)):
         return None
-    message = f"{len(globs)} globs are too many for {len(found)} tools, so none is served. Use plain names."
+    message = f"{globs} globs are too many for {len(found)} tools, so none is served. Use plain names."
     return Failure("CatalogueTooLarge", message)
 
 
-def view_of(found: Mapping[str, Entry], rules: Tools) -> ToolView:
-    if rules.allow is None and not rules.deny and rules.pins is None and not rules.overrides:
+def view_of(service: str, found: Mapping[str, Entry], spec: McpServiceSpec) -> ToolView:
+    """For a borrower, `found` is what its owner serves, so the view shows nothing of the other tools."""
+    rules, given_timeouts = spec.tools, spec.limits.tool_timeouts
+    if rules.allow is None and rules.pins is None and not (rules.deny or rules.overrides or given_timeouts):
         return ToolView(found, found)
     if _too_costly(found, rules):
         return ToolView()
-    allow, deny = _any_of(["*"] if rules.allow is None else rules.allow), _any_of(rules.deny)
-    offered = {name: entry for name, entry in found.items() if allow(name) and not deny(name)}
-    pins = rules.pins
-    approved = {
+    unmatched = []
+    before_renaming = ToolNames(service, found, {})
+    overrides: dict[str, ToolOverride] = {}
+    for override in rules.overrides:
+        if (own := before_renaming.one(override.name)) is None:
+            unmatched.append(f"tools.overrides {override.name}")
+        overrides[own or override.name] = override
+    renames = {override.rename: own for own, override in overrides.items() if override.rename}
+    names = ToolNames(service, found, renames) if renames else before_renaming
+
+    kept = set(found) if rules.allow is None else set()
+    for pattern in rules.allow or ():
+        kept |= (tools := names.allowed_by(pattern))
+        unmatched += [] if tools else [f"tools.allow {pattern}"]
+    for pattern in rules.deny:
+        kept -= (tools := names.denied_by(pattern))
+        unmatched += [] if tools else [f"tools.deny {pattern}"]
+    timeouts = {}
+    for name, seconds in given_timeouts.items():
+        own = names.one(name)
+        timeouts[found[own].key if own else name] = seconds
+        unmatched += [] if own else [f"limits.toolTimeouts {name}"]
+
+    offered = {name: entry for name, entry in found.items() if name in kept}
+    approved = _approved(offered, rules.pins)
+    served = _overridden(approved, overrides, renames)
+    return ToolView(offered, served, sorted(offered.keys() - approved.keys()), timeouts, unmatched)
+
+
+def _approved(offered: Mapping[str, Entry], pins: Mapping[str, str] | None) -> Mapping[str, Entry]:
+    if pins is None:
+        return offered
+    return {
         name: entry
         for name, entry in offered.items()
-        if pins is None
-        or (name in pins and not entry.repeats_a_key and pins[name] == tool_digest(entry.definition))
+        if name in pins and not entry.repeats_a_key and pins[name] == tool_digest(entry.definition)
     }
-    overrides = {override.name: override for override in rules.overrides}
-    # A name that an override hands out is never the server's to take.
-    reserved = {override.rename: override.name for override in rules.overrides if override.rename}
+
+
+def _overridden(
+    approved: Mapping[str, Entry], overrides: Mapping[str, ToolOverride], renames: Mapping[str, str]
+) -> dict[str, Entry]:
     served = {}
     for name, entry in approved.items():
         override = overrides.get(name)
         listed = (override and override.rename) or name
-        if reserved.get(listed, name) != name:
-            continue
+        if renames.get(listed, name) != name:
+            continue  # The server cannot take a name that an override gives to another tool.
         if override:
             described = {} if override.description is None else {"description": override.description}
-            json = encode(entry.definition | {"name": listed} | described)
+            json = encode(msgspec.json.decode(entry.json, type=Fields) | {"name": listed} | described)
             entry = replace(entry, json=json, source=json)
         served[listed] = entry
-    return ToolView(offered, dict(sorted(served.items())), sorted(offered.keys() - approved.keys()))
-
-
-def unmatched_rules(found: Mapping[str, Entry], rules: Tools) -> list[str]:
-    """A glob is judged by the text before its first wildcard, which takes no second round of matching."""
-    if rules.declared is not None:
-        found = declared_tools(rules.declared)
-    if not (rules.allow or rules.deny or rules.overrides) or _too_costly(found, rules):
-        return []
-    lines = "".join(f"\n{name}" for name in found)
-
-    def may_match(pattern: str) -> bool:
-        start = re.split(r"[*?[]", pattern, maxsplit=1)[0]
-        return pattern in found or (start != pattern and f"\n{start}" in lines)
-
-    return [
-        *(f"tools.deny {pattern}" for pattern in rules.deny if not may_match(pattern)),
-        *(f"tools.allow {pattern}" for pattern in rules.allow or () if not may_match(pattern)),
-        *(f"tools.overrides {each.name}" for each in rules.overrides if each.name not in found),
-    ]
-
-
-def _is_glob(text: str) -> bool:
-    return any(sign in text for sign in "*?[")
-
-
-def _any_of(patterns: Sequence[str]) -> Callable[[str], bool]:
-    """A name always matches itself, even if it has a bracket in it."""
-    plain = set(patterns)
-    globs = re.compile("|".join(map(fnmatch.translate, filter(_is_glob, patterns))) or "(?!)")
-    return lambda name: name in plain or globs.match(name) is not None
+    return dict(sorted(served.items()))

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from time import monotonic
 
-from mcpfleet.api.tools import Tools
-from mcpfleet.fleet.catalogue.view import fault_of, unmatched_rules
+from mcpfleet.fleet.catalogue.view import fault_of
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.supervisor import checks
 from mcpfleet.runtime.backoff import backoff
@@ -35,17 +34,6 @@ class Cataloguer:
         self._rested_at = clock()
         """The earliest time at which the CPU share allows another read."""
         self._failed_reads = 0
-        self._compared: tuple[Catalogue, Tools] | None = None
-        self._unmatched: list[str] = []
-
-    def unmatched(self, rules: Tools) -> list[str]:
-        """The filter rules that name no tool. They are cached, since every status shows them."""
-        if self.problem or not self.catalogue:
-            return []
-        if self._compared != (self.catalogue, rules):
-            self._compared = self.catalogue, rules
-            self._unmatched = unmatched_rules(self.catalogue.of(TOOLS), rules)
-        return self._unmatched
 
     def due(self, connection: Connection) -> bool:
         timed = self._notified_reread_at if connection.notifications.heard else self.reread_at

@@ -143,14 +143,14 @@ class Streams:
             params = {key: params[key] for key in params.keys() & {"uri"}}
         uri = value(params, "uri", str) if _is_small(params) else None
         if uri and (streams := self._subscriptions.following(service, uri)):
-            encoded = Notification(method, service.redacted(params))
+            encoded = Notification(method, service.masked(params))
             for stream in streams:
                 if stream.covers(service):
                     stream.send(encoded)
 
     def _logged(self, service: Service, method: str, params: Fields) -> None:
         """Outside a call, only the legacy era has log messages."""
-        message = notification(method, service.redacted(params))
+        message = notification(method, service.masked(params))
         for stream in self.of(service.namespace):
             if (
                 not stream.context.modern

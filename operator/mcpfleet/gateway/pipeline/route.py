@@ -50,9 +50,9 @@ class Route:
         spec = service.settings
         self.timeout: float = spec.timeouts.call
         if kind is TOOLS and (service.owner or spec.limits.tool_timeouts) and name in service.tools:
-            own = service.tools[name].key
-            owners = spec.limits.tool_timeouts.get(own, self.timeout)
-            self.timeout = min(service.desired.spec.limits.tool_timeouts.get(own, owners), owners)
+            own, served = service.tools[name].key, service.served
+            owners = served.owners_timeouts.get(own, self.timeout)
+            self.timeout = min(served.view.timeouts.get(own, owners), owners)
 
     def address(self, context: RequestContext, params: Params) -> dict[str, str]:
         """Puts the server's own name into `params`, and gives the routing headers.

@@ -117,11 +117,11 @@ class _Views:
         await _known(service)
         if not service.known:
             raise Refused(503, f"{name} has not listed its tools: {service.explain(service.health.message)}")
-        drifted, redactor = set(service.drifted), service.backend.redactor
+        drifted = set(service.drifted)
         tools = []
         for tool, entry in sorted(service.offered.items()):
             definition = entry.definition
-            shown = redactor.data(definition) if service.owner else definition
+            shown = msgspec.Raw(service.listing.masked(entry))
             digest = tool_digest(definition)
             item = {"name": tool, "digest": digest, "drifted": tool in drifted, "definition": shown}
             tools.append(self._charged(msgspec.Raw(msgspec.json.encode(item))))

@@ -1,0 +1,1 @@
+"""Masks credentials in what servers send to callers, and changes nothing else."""
