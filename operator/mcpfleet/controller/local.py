@@ -15,7 +15,7 @@ from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.runtime.work_queue import WorkQueue
-from mcpfleet.upstream.targets import Child, HttpTarget, StdioTarget, Target
+from mcpfleet.upstream.targets import HttpTarget, ServerProcess, StdioTarget, Target
 from mcpfleet.upstream.transports.process import Process
 
 _ENGINE_VARIABLES = ("DOCKER_", "CONTAINER_", "CONTAINERS_", "XDG_", "DBUS_SESSION_BUS_ADDRESS")
@@ -106,7 +106,7 @@ class LocalServers:
             await asyncio.sleep(backoff(server.starts + 1, 30))
             server.starts += 1
 
-    async def _run_once(self, key: Key, server: _LocalServer, child: Child) -> str:
+    async def _run_once(self, key: Key, server: _LocalServer, child: ServerProcess) -> str:
         tasks = [asyncio.create_task(it) for it in (self._announce(key, server), _discard(child.stdout))]
         try:
             return await child.ended()

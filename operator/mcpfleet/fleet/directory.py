@@ -14,7 +14,7 @@ from mcpfleet.fleet.catalogue.listing import HEAD_LENGTH
 from mcpfleet.fleet.catalogue.naming import listed_names, prefix_of
 from mcpfleet.fleet.index import ANY_RESOURCE, TEMPLATE_HEAD, UNKNOWN_TOOLS, Index, Mark
 from mcpfleet.fleet.service import Service
-from mcpfleet.upstream.entries import RESOURCES, TEMPLATES, TOOLS, Kind
+from mcpfleet.upstream.entries import RESOURCES, TEMPLATES, TOOLS, ListKind
 
 MAX_CANDIDATES = 20
 _COMPARED, _COMPARED_CLOSELY, _COMPARED_LENGTH = 2000, 10, 48
@@ -60,7 +60,7 @@ class Directory:
         found = {service for mark in marks for service in index.having(mark)}
         return sorted((it for it in found if granted is None or it.name in granted), key=_BY_NAME)
 
-    def resolve(self, kind: Kind, name: str) -> tuple[Service, str]:
+    def resolve(self, kind: ListKind, name: str) -> tuple[Service, str]:
         """The service that has a tool or prompt, and its own name for it."""
         prefix, underscore, rest = name.partition("_")
         service = self.get(prefix) if underscore else None
@@ -76,7 +76,7 @@ class Directory:
             return self._bare(kind, name)
         raise self._not_found(kind, name, [service], rest.removeprefix("_"))
 
-    def _bare(self, kind: Kind, name: str) -> tuple[Service, str]:
+    def _bare(self, kind: ListKind, name: str) -> tuple[Service, str]:
         having, unknown = self._having((kind, name)), self._having(UNKNOWN_TOOLS)
         serving = [service for service in having if name in service.listing.of(kind)]
         candidates = (listed for service in serving for listed in listed_names(service.name, [name]))
@@ -92,7 +92,7 @@ class Directory:
             raise self._not_found(kind, name, having or list(self), name)
         return serving[0], name
 
-    def _not_found(self, kind: Kind, name: str, among: Sequence[Service], own: str) -> Unresolved:
+    def _not_found(self, kind: ListKind, name: str, among: Sequence[Service], own: str) -> Unresolved:
         if kind is TOOLS and len(among) == 1 and own in among[0].drifted:
             message = f"The tool {name!r} is new or has changed since it was pinned. It is withheld for now."
             return Unresolved("ToolDrifted", message)
@@ -133,7 +133,7 @@ class SingleService(Directory):
         super().__init__({service.name: service}, Index(), frozenset([service.name]))
         self.service = service
 
-    def resolve(self, kind: Kind, name: str) -> tuple[Service, str]:
+    def resolve(self, kind: ListKind, name: str) -> tuple[Service, str]:
         if name not in self.service.listing.of(kind):
             raise self._not_found(kind, name, [self.service], name)
         return self.service, name

@@ -12,7 +12,7 @@ from mcpfleet.protocol.errors import METHOD_NOT_FOUND, NotTaken, RpcError, Throt
 from mcpfleet.protocol.messages import MAX_VALUES, Fields, Params, crowded, value
 from mcpfleet.runtime.budget import CATALOGUES, Reservation
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.entries import KINDS, TOOLS, Entry, Kind, Unusable
+from mcpfleet.upstream.entries import KINDS, TOOLS, Entry, ListKind, Unusable
 from mcpfleet.upstream.transports.base import Transport
 
 MAX_ENTRIES = 20_000
@@ -25,7 +25,7 @@ _COST_OF_A_PAGE, _COST_OF_A_BYTE = 3e-4, 1e-8
 
 @dataclass(frozen=True, slots=True)
 class Catalogue:
-    entries: Mapping[Kind, Mapping[str, Entry]] = field(default_factory=dict)
+    entries: Mapping[ListKind, Mapping[str, Entry]] = field(default_factory=dict)
     problem: Failure | None = field(default=None, compare=False)
     """Why only part of it is usable."""
     tools_known: bool = True
@@ -33,7 +33,7 @@ class Catalogue:
     cost: float = field(default=0, compare=False)
     """Seconds of CPU that it took to read, roughly."""
 
-    def of(self, kind: Kind) -> Mapping[str, Entry]:
+    def of(self, kind: ListKind) -> Mapping[str, Entry]:
         return self.entries.get(kind, {})
 
     @property
@@ -44,14 +44,14 @@ class Catalogue:
 
 async def read_catalogue(
     transport: Transport,
-    kinds: list[Kind],
+    kinds: list[ListKind],
     timeouts: Timeouts,
     previous: Catalogue | None,
     reservation: Reservation,
 ) -> Catalogue:
     """A list that cannot be read keeps its last known entries, and is named in `problem`."""
     reader = _ListReader(transport, timeouts.connect, reservation)
-    entries: dict[Kind, Mapping[str, Entry]] = {}
+    entries: dict[ListKind, Mapping[str, Entry]] = {}
     tools_known, timed_out = True, False
     for kind in kinds:
         known = previous.of(kind) if previous else {}
@@ -88,7 +88,7 @@ class _ListReader:
         self._reservation = reservation
         self._reserved = 0
 
-    async def read(self, kind: Kind, known: Mapping[str, Entry]) -> dict[str, Entry]:
+    async def read(self, kind: ListKind, known: Mapping[str, Entry]) -> dict[str, Entry]:
         unchanged = {entry.source: entry for entry in known.values()}
         entries: dict[str, Entry] = {}
         unusable: list[str] = []
@@ -113,7 +113,7 @@ class _ListReader:
             )
         return dict(sorted(entries.items()))
 
-    async def _items(self, kind: Kind) -> list[Raw]:
+    async def _items(self, kind: ListKind) -> list[Raw]:
         items: list[Raw] = []
         cursors: set[str | int] = set()
         params: Params = {}
@@ -141,7 +141,7 @@ class _ListReader:
             cursors.add(cursor)
             params = {"cursor": cursor}
 
-    async def _page(self, kind: Kind, params: Params, items: list[Raw]) -> Fields:
+    async def _page(self, kind: ListKind, params: Params, items: list[Raw]) -> Fields:
         """Some servers end a list with the cursor "". Asked for that page, they fail or start again."""
         may_be_past_the_end = params.get("cursor") == ""
         try:
@@ -156,7 +156,7 @@ class _ListReader:
             return {}
         return page
 
-    def _has_room(self, size: int, kind: Kind) -> bool:
+    def _has_room(self, size: int, kind: ListKind) -> bool:
         if self._reservation.grow(self._reserved + size):
             self._reserved += size
             return True
@@ -167,7 +167,7 @@ class _ListReader:
         return False
 
     @staticmethod
-    def _listed(page: Fields, kind: Kind) -> list[Raw]:
+    def _listed(page: Fields, kind: ListKind) -> list[Raw]:
         listed: list[Raw] | None = value(page, kind.field, list[Raw])
         if listed is None and value(page, kind.field) is not None:
             raise Failure("InvalidReply", f"its {kind.field} is not a list")

@@ -102,7 +102,7 @@ _OPTIONAL: dict[str, Any] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Kind:
+class ListKind:
     method: str
     field: str
     key: str
@@ -135,10 +135,10 @@ class Kind:
         return Entry(key, source, served, headers)
 
 
-TOOLS = Kind("tools/list", "tools", "name", "tools")
-PROMPTS = Kind("prompts/list", "prompts", "name", "prompts")
-RESOURCES = Kind("resources/list", "resources", "uri", "resources")
-TEMPLATES = Kind("resources/templates/list", "resourceTemplates", "uriTemplate", "resources")
+TOOLS = ListKind("tools/list", "tools", "name", "tools")
+PROMPTS = ListKind("prompts/list", "prompts", "name", "prompts")
+RESOURCES = ListKind("resources/list", "resources", "uri", "resources")
+TEMPLATES = ListKind("resources/templates/list", "resourceTemplates", "uriTemplate", "resources")
 KINDS = (TOOLS, PROMPTS, RESOURCES, TEMPLATES)
 
 

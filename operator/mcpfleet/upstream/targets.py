@@ -43,7 +43,7 @@ class HttpTarget:
     """When that Pod last turned ready. It cuts a backoff short, but a live connection keeps its state."""
 
 
-class Child(Protocol):
+class ServerProcess(Protocol):
     """One running stdio server."""
 
     @property
@@ -62,7 +62,7 @@ class Child(Protocol):
 class Launcher(Protocol):
     """Starts a stdio server. Implementations compare by value."""
 
-    async def launch(self) -> Child:
+    async def launch(self) -> ServerProcess:
         """May raise `Failure`."""
 
 

@@ -12,7 +12,7 @@ from mcpfleet.fleet.masking.masker import Masker
 from mcpfleet.protocol.messages import Fields, Params, encode, value
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.entries import KINDS, PROMPTS, TEMPLATES, TOOLS, Entry, Kind, is_object_schema
+from mcpfleet.upstream.entries import KINDS, PROMPTS, TEMPLATES, TOOLS, Entry, ListKind, is_object_schema
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Listing:
     def __init__(
         self,
         service: str,
-        entries: Mapping[Kind, Mapping[str, Entry]],
+        entries: Mapping[ListKind, Mapping[str, Entry]],
         budget: Budget,
         masker: Masker | None = None,
         hidden: bool = False,
@@ -42,8 +42,8 @@ class Listing:
         self._masker = masker
         self.hidden = hidden
         """A suspended service is left out of lists, but no other service may answer to its tools' names."""
-        self._names: dict[Kind, dict[str, str]] = {}
-        self._encoded: dict[tuple[Kind, bool, bool], bytes] = {}
+        self._names: dict[ListKind, dict[str, str]] = {}
+        self._encoded: dict[tuple[ListKind, bool, bool], bytes] = {}
 
     def close(self) -> None:
         if self._budget:
@@ -51,11 +51,11 @@ class Listing:
         self._budget = None
         self._encoded.clear()
 
-    def of(self, kind: Kind) -> Mapping[str, Entry]:
+    def of(self, kind: ListKind) -> Mapping[str, Entry]:
         return self._entries.get(kind, {})
 
     @cached_property
-    def fingerprints(self) -> Mapping[Kind, int]:
+    def fingerprints(self) -> Mapping[ListKind, int]:
         """A hash of each list that is not empty, for noticing a change."""
         shown = () if self.hidden else filter(self.of, KINDS)
         return {kind: hash(tuple(entry.json for entry in self.of(kind).values())) for kind in shown}
@@ -68,13 +68,13 @@ class Listing:
             by_head.setdefault(text[:HEAD_LENGTH].partition("{")[0], []).append(text)
         return by_head
 
-    def names(self, kind: Kind) -> Mapping[str, str]:
+    def names(self, kind: ListKind) -> Mapping[str, str]:
         """Maps each name at the agent's endpoint to the service's own name."""
         if kind not in self._names:
             self._names[kind] = listed_names(self._service, self.of(kind))
         return self._names[kind]
 
-    def encoded(self, kind: Kind, prefixed: bool, modern: bool) -> bytes:
+    def encoded(self, kind: ListKind, prefixed: bool, modern: bool) -> bytes:
         """The entries as JSON, joined by commas."""
         key = kind, prefixed and kind in (TOOLS, PROMPTS), modern or kind is not TOOLS
         if (encoded := self._encoded.get(key)) is None:
@@ -92,7 +92,7 @@ class Listing:
         masked = self._masker.fields(fields, keep="name")
         return entry.json if masked is fields else encode(masked)
 
-    def _encode(self, kind: Kind, prefixed: bool, any_output: bool) -> bytes:
+    def _encode(self, kind: ListKind, prefixed: bool, any_output: bool) -> bytes:
         entries = self.of(kind)
         names = self.names(kind) if prefixed else {name: name for name in entries}
         try:

@@ -10,7 +10,7 @@ from mcpfleet.fleet.masking.masker import Masker
 from mcpfleet.runtime.budget import CATALOGUES, Budget, Reservation
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.catalogue import Catalogue
-from mcpfleet.upstream.entries import KINDS, TOOLS, Entry, Kind
+from mcpfleet.upstream.entries import KINDS, TOOLS, Entry, ListKind
 
 _BYTES_AROUND_AN_ENTRY = 400
 """Its listed name, and its places in the view and the namespace's index."""
@@ -68,7 +68,7 @@ class ServedCatalogue:
         self._reservation.close()
 
     def _size_of(
-        self, entries: Mapping[Kind, Mapping[str, Entry]], view: ToolView, found: Mapping[str, Entry]
+        self, entries: Mapping[ListKind, Mapping[str, Entry]], view: ToolView, found: Mapping[str, Entry]
     ) -> int:
         """What this service holds beyond the catalogue that its own connection has read."""
         if not self._read_by_owner:

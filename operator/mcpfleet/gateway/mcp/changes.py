@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from mcpfleet.fleet.service import Service
-from mcpfleet.upstream.entries import KINDS, Kind
+from mcpfleet.upstream.entries import KINDS, ListKind
 
 LISTS = ("tools", "prompts", "resources")
 ROUTES = "routes"
@@ -11,7 +11,7 @@ ROUTES = "routes"
 Changed = dict[str, set[str]]
 """Each list that changed, and the services that changed it."""
 
-_Seen = tuple[Mapping[Kind, int], int | None, Service | None]
+_Seen = tuple[Mapping[ListKind, int], int | None, Service | None]
 """A service's fingerprints, its count of reconnections if it was ready, and the Service itself."""
 _ABSENT: _Seen = {}, None, None
 

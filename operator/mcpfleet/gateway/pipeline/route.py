@@ -12,7 +12,7 @@ from mcpfleet.gateway.pipeline.deadline import Overdue
 from mcpfleet.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
 from mcpfleet.protocol.messages import Params, value
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.entries import PROMPTS, TOOLS, Entry, Kind
+from mcpfleet.upstream.entries import PROMPTS, TOOLS, Entry, ListKind
 
 # The params that reach the server. One that reads keys in any case would take "Name" for the tool to run.
 PARAMS = {
@@ -38,7 +38,7 @@ class Route:
     __slots__ = ("kind", "name", "service", "timeout", "unresolved")
 
     def __init__(
-        self, service: Service, kind: Kind | None, name: str, unresolved: Unroutable | None = None
+        self, service: Service, kind: ListKind | None, name: str, unresolved: Unroutable | None = None
     ) -> None:
         self.service = service
         self.kind = kind

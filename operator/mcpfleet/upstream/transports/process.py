@@ -34,7 +34,7 @@ class StderrTail:
         self._lines.extend(line for line in lines[-50:] if line and not isinstance(line, Overlong))
 
     def explain(self, status: int | None) -> str:
-        """How the process ended, for `Child.ended`."""
+        """How the process ended, for `ServerProcess.ended`."""
         self.feed(b"\n")
         if status is not None and status < 0:
             how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
@@ -106,7 +106,7 @@ def _signal_group(pid: int, number: int) -> bool:
 
 
 class Running:
-    """A Child, wherever it runs. `send_signal` is false when there is nothing left to signal."""
+    """A ServerProcess, wherever it runs. `send_signal` is false when there is nothing left to signal."""
 
     def __init__(
         self,

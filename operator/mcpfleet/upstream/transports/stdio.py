@@ -8,7 +8,7 @@ from mcpfleet.protocol.lines import Lines
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.targets import Child
+from mcpfleet.upstream.targets import ServerProcess
 from mcpfleet.upstream.transports.base import Transport
 from mcpfleet.upstream.transports.listeners import Observer
 
@@ -18,7 +18,7 @@ _MAX_UNREAD_BYTES = 1 << 20
 class Stdio(Transport):
     type = TransportType.STDIO
 
-    def __init__(self, child: Child, observer: Observer, budget: Budget) -> None:
+    def __init__(self, child: ServerProcess, observer: Observer, budget: Budget) -> None:
         super().__init__(observer, budget)
         self._child = child
         self._unsent = bytearray()
