@@ -1,9 +1,11 @@
 """The HTTP server, spoken to over plain sockets."""
 
 import asyncio
+import ssl
 from contextlib import AsyncExitStack, suppress
 
 import pytest
+import trustme
 
 from mcpfleet.apps.dev.child import free_port
 from mcpfleet.net.http_connection import ServerLimits
@@ -38,8 +40,8 @@ class Site:
             body += chunk
         return Response(body or f"{request.path} {request.query}".encode())
 
-    async def send(self, data):
-        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+    async def send(self, data, tls=None):
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.port, ssl=tls)
         self.stack.callback(lambda: writer.transport.abort())  # This also keeps the writer open.
         writer.write(data)
         return reader, writer
@@ -49,9 +51,9 @@ class Site:
 async def site():
     async with AsyncExitStack() as stack:
 
-        async def start(**limits):
+        async def start(tls=None, **limits):
             site = Site(stack, limits)
-            await site.server.open("127.0.0.1", site.port)
+            await site.server.open("127.0.0.1", site.port, tls)
             stack.push_async_callback(site.server.close, 0)
             return site
 
@@ -160,3 +162,22 @@ async def test_connections_without_a_token_make_way_for_new_ones(site):
     assert await is_closed(unfinished[0][0])
     assert (await response((await served.send(GET % b""))[0]))[0] == 200
     assert served.server.anonymous.held <= 200_000
+
+
+async def test_tls_buffers_that_have_grown_are_charged_and_given_up_when_memory_is_short(site):
+    authority, server, client = (
+        trustme.CA(),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ssl.create_default_context(),
+    )
+    authority.issue_cert("127.0.0.1").configure_cert(server)
+    authority.configure_trust(client)
+    served = await site(server)
+    small, writer = await served.send(GET % b"", client)
+    large, _ = await served.send(POST % b"Content-Length: 500000\r\n" + bytes(500_000), client)
+    await response(small)
+    assert len((await response(large))[1]) == 500_000 < served.budget.held
+    with served.budget.sending(40 << 20):
+        assert await is_closed(large)
+        writer.write(GET % b"")
+        assert (await response(small))[0] == 200

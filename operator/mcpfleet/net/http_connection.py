@@ -22,6 +22,8 @@ MAX_PIPELINED = 16
 _BUFFER_BYTES = 64 << 10
 """Reading pauses when this much of a body waits for the handler."""
 _CONNECTION_BYTES = 4 << 10
+_KEEP_TLS_BUFFERS_BELOW = 32 << 20
+"""TLS buffers never shrink. A connection with large ones is reused only while its namespace holds less."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,14 @@ class HttpConnection(asyncio.Protocol):
         self._writable.set()
         self._admitted = self._closed = self._paused = self._tls = False
         self._charged = self._written = self._unsent = 0
+        self._largest_read = self._largest_write = 0
+        """Under TLS, and only those that are not small."""
         self._age = self._silent = 0.0
 
     @property
-    def draining(self) -> bool:
-        return self.server.draining
+    def should_close(self) -> bool:
+        grown = self._largest_read or self._largest_write
+        return self.server.draining or (grown > 0 and self.budget.held > _KEEP_TLS_BUFFERS_BELOW)
 
     # The transport's callbacks.
 
@@ -122,6 +127,8 @@ class HttpConnection(asyncio.Protocol):
         if self._transport.is_closing():
             return
         self._unparsed += len(data)
+        if self._tls and len(data) > SMALL:
+            self._largest_read = max(self._largest_read, len(data))
         try:
             self._parse(data)
         except httptools.HttpParserError:
@@ -245,6 +252,8 @@ class HttpConnection(asyncio.Protocol):
         self._transport.write(data)
         self._silent = 0
         self._written += len(data)
+        if self._tls and len(data) > SMALL:
+            self._largest_write = max(self._largest_write, len(data))
         if self._written > _BUFFER_BYTES or not self._writable.is_set():
             self._count_unsent()
 
@@ -293,8 +302,8 @@ class HttpConnection(asyncio.Protocol):
             if self._silent > limits.write_seconds:
                 self.abort()
         elif not self._requests:
-            if self._silent > limits.idle_seconds:
-                self.abort()
+            if self._silent > limits.idle_seconds or (self.should_close and not self.server.draining):
+                self.close()
         elif self._silent > limits.silence_seconds and (on_silence := self._requests[0].on_silence):
             on_silence()
 
@@ -302,6 +311,7 @@ class HttpConnection(asyncio.Protocol):
         if self._closed:
             return
         size = _CONNECTION_BYTES + self._tls * TLS_BYTES + self._unsent
+        size += 3 * self._largest_read + 3 * self._largest_write // 2
         size += self._unparsed + self._partial + 160 * len(self._headers)
         size += sum(request.head_bytes + len(request.buffer) for request in self._requests)
         self.budget.add(size - self._charged)

@@ -26,7 +26,7 @@ class Channel(Protocol):
     """What a request needs from its connection."""
 
     @property
-    def draining(self) -> bool: ...
+    def should_close(self) -> bool: ...
 
     def admit(self, budget: Budget | None) -> None: ...
 
@@ -113,7 +113,7 @@ class Request:
             {**headers, **self.response_headers} if self.response_headers else headers
         ).items():
             head += f"{name}: {text}\r\n"
-        if self._connection.draining or (not self.complete and "Expect" in self.headers):
+        if self._connection.should_close or (not self.complete and "Expect" in self.headers):
             self.keep_alive = False
         if not self.keep_alive:
             head += "Connection: close\r\n"

@@ -27,7 +27,7 @@ SMALL = 16 << 10
 """A message up to this size is covered by the fixed charge for its request or connection."""
 LARGE = 256 << 10
 """Messages over this size are read a few at a time, and written in slices."""
-TLS_BYTES = 96 << 10
+TLS_BYTES = 64 << 10
 """What TLS adds to a connection."""
 GUARANTEED = 2 * MIB
 """A namespace whose traffic holds no more than this may use the part of the pool that is kept back."""
