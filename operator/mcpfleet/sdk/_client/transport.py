@@ -22,7 +22,7 @@ Send = Callable[[str, Mapping[str, str], bytes | None], Awaitable[aiohttp.Client
 """Sends a method, headers and a body to one MCP endpoint of the gateway."""
 
 
-class _Envelope(msgspec.Struct):
+class _RawFields(msgspec.Struct):
     id: int | str | None = None
     method: str | None = None
     params: msgspec.Raw = msgspec.Raw(b"{}")
@@ -35,11 +35,11 @@ class RawMessage:
     """A JSON-RPC message, with the bytes in which it came and in which it is passed on."""
 
     raw: bytes
-    envelope: _Envelope
+    envelope: _RawFields
 
     @classmethod
     def parse(cls, raw: bytes) -> "RawMessage":
-        return cls(raw, msgspec.json.decode(raw, type=_Envelope))
+        return cls(raw, msgspec.json.decode(raw, type=_RawFields))
 
     @classmethod
     def build(cls, **fields: Any) -> "RawMessage":
