@@ -10,7 +10,7 @@ import msgspec
 
 from mcpfleet.protocol.errors import RpcError, SessionLost
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES, Fields, Message, encode
-from mcpfleet.runtime.budget import Budget
+from mcpfleet.runtime.budget import UnlimitedBudget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.sdk._client import refusals
 from mcpfleet.upstream.transports.http_endpoint import MEDIA_TYPES, HttpEndpoint
@@ -96,7 +96,7 @@ class GatewayTransport(StreamableHttp):
 
     def __init__(self, endpoint: GatewayEndpoint, write: Write = lambda message: None) -> None:
         # The rest of `HttpEndpoint` decides whether a server ran a call. Without a listener it is not used.
-        super().__init__(cast(HttpEndpoint, endpoint), self, budget := Budget())
+        super().__init__(cast(HttpEndpoint, endpoint), self, budget := UnlimitedBudget())
         self._reader = _UnpacedReader(budget)
         self._write = write
         self._response: RawMessage | None = None
