@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.controller.workloads.workload import Settings, Workload
+from mcpfleet.controller.workloads.workload import PodSettings, Workload
 from tests.chart.helm import CHART, helm
 from tests.oauth.conftest import _issuer, issuer, protected  # noqa: F401
 from tests.oauth.test_login import consent, page_of
@@ -128,5 +128,5 @@ def test_a_pod_of_the_last_release_keeps_its_revision_and_its_token():
     old = subprocess.check_output([released_python(), "-P", "-c", script], input=json.dumps(specs), text=True)
     workloads = [Workload("team", "s", "uid", McpServiceSpec.model_validate(spec)) for spec in specs]
     assert [
-        f"{it.revision(b'key', Settings('new'))} {it.token(b'key')}" for it in workloads
+        f"{it.revision(b'key', PodSettings('new'))} {it.token(b'key')}" for it in workloads
     ] == old.splitlines()

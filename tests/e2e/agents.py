@@ -20,6 +20,7 @@ PROGRAMS = Path(__file__).with_name("programs")
 PLAIN_SERVER = ROOT / "tests/bridge/plain_server.py"
 PATIENCE = {"timeout": 240, "interval": 0.3}
 VALUES = {
+    "podSecurityContext": {"runAsUser": 54321, "runAsGroup": 0},  # As on OpenShift.
     "addressPolicy": {"allow": [f"images={NODE}/32"]},  # The operator reads entrypoints from our registry.
     "rbac": {
         "proxySubjects": [
