@@ -16,7 +16,7 @@ from tests.support.tools import ROOT
 from tests.support.waiting import eventually_async
 
 PLAIN = {"command": sys.executable, "args": [str(ROOT / "tests/bridge/plain_server.py")]}
-TOKEN = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}}
+EDITION = {"name": "EDITION", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "edition"}}}
 
 
 def stored(cluster):
@@ -39,12 +39,12 @@ async def test_services_pins_and_a_login_of_the_last_release_work(tmp_path, samp
         home, team, guest = (cluster.namespace(name) for name in ("mcpfleet", "team", "guest"))
         helm("install", "mcpfleet", released_source() / "charts/mcpfleet", "-n", home, cluster=cluster)
         cluster.wait_for_crd()
-        team.secret("keys", token="a value")
+        team.secret("keys", edition="a value")
         team.secret("client", clientId="machine", clientSecret=issuer.client_secret)
         machine = {"clientCredentials": {"secretName": "client", "issuer": issuer.url}}
         specs = {
             "web": sample.spec | {"headers": {"X-Team": "geo"}, "tools": {"deny": ["fail"]}},
-            "stdio": PLAIN | {"env": [TOKEN]},
+            "stdio": PLAIN | {"env": [EDITION]},
             "own": PLAIN | {"session": "PerCaller"},
             "machine": protected.spec | {"auth": machine},
             "api": protected.spec | {"auth": {"login": {}}},
@@ -92,7 +92,7 @@ async def test_services_pins_and_a_login_of_the_last_release_work(tmp_path, samp
             assert (
                 await call(team, "web_echo", text="hi") == await call(guest, "lent_echo", text="hi") == "hi"
             )
-            assert json.loads(await call(team, "stdio_whoami", variable="TOKEN"))["value"] == "a value"
+            assert json.loads(await call(team, "stdio_whoami", variable="EDITION"))["value"] == "a value"
             assert await call(team, "own_echo", text="hi") == '"hi"'
             assert json.loads(await call(team, "machine_whoami"))["client_id"] == "machine"
             assert json.loads(await call(team, "api_whoami"))["sub"] == "ada"
@@ -113,7 +113,12 @@ async def test_services_pins_and_a_login_of_the_last_release_work(tmp_path, samp
 def test_a_pod_of_the_last_release_keeps_its_revision_and_its_token():
     """Another revision would replace every server's Pod, and another token would lock the operator out."""
     specs = [
-        {"command": "npx", "args": ["server"], "env": [TOKEN], "envFrom": [{"secretRef": {"name": "keys"}}]},
+        {
+            "command": "npx",
+            "args": ["server"],
+            "env": [EDITION],
+            "envFrom": [{"secretRef": {"name": "keys"}}],
+        },
         {"image": "tool:1", "timeouts": {"startup": "5m"}, "health": {"failureThreshold": 5}},
         {"image": "web:1", "port": 80, "podTemplate": {"spec": {"nodeSelector": {"a": "b"}}}},
     ]

@@ -161,7 +161,7 @@ def test_unusable_defaults_stop_the_operator_at_its_start(text, words):
 def test_the_operators_own_address_shows_whether_pods_look_public(own, public):
     given = run_command.make_context("run", [f"--peer-host={own}"]).params
     del given["log_level"], given["log_format"]
-    assert options.PodSettings(**given).pods_look_public is public
+    assert options.Settings(**given).pods_look_public is public
 
 
 async def test_a_pod_with_a_public_address_is_open_to_its_namespace_alone(spare_cluster, spare_namespace):
