@@ -10,7 +10,7 @@ import msgspec
 
 from mcpfleet.api.credentials import Credential
 from mcpfleet.api.names import GROUP
-from mcpfleet.fleet.masking.spellings import Form, Spelling, spellings, with_decoded
+from mcpfleet.fleet.masking.spellings import Placement, Spelling, spellings, with_decoded
 from mcpfleet.protocol.messages import Fields, encode
 from mcpfleet.runtime.failure import Failure
 
@@ -195,7 +195,7 @@ def _replacement(
 ) -> tuple[int, int, bytes] | None:
     """What to replace for a match in a string value, and with what. None if it is no credential there."""
     data, mask = strings.data, MASK.encode()
-    if spelling.form is Form.WHOLE_WORD:
+    if spelling.form is Placement.WHOLE_WORD:
         first = start - spelling.before
         continues_a_word = data[first : first + 1].isalnum() and not _ENDS_A_WORD.search(
             data[max(0, first - 16) : first]
@@ -204,12 +204,12 @@ def _replacement(
         is_a_name = (start - 1, end) == (strings.start, strings.end) and strings.follows(_PROTOCOL_KEY)
         is_a_name = is_a_name and re.fullmatch(rb"[A-Za-z_/-]+", data[start:end]) is not None
         return None if continues_a_word or starts_a_word or is_a_name else (start, end, mask)
-    if spelling.form is Form.ANYWHERE:
+    if spelling.form is Placement.ANYWHERE:
         return start, end, b"A" * _length(data[start:end]) if strings.is_base64 else mask
-    if spelling.form is Form.BASE64 and strings.is_base64:
+    if spelling.form is Placement.BASE64 and strings.is_base64:
         return start, end, b"A" * _length(data[start:end])
     basic = _BASIC_START.search(data, max(strings.start, start - 512), start)
-    if not basic and spelling.form is Form.BASIC:
+    if not basic and spelling.form is Placement.BASIC:
         return None
     padding = _BASE64_END.match(data, end)
     return basic.start(1) if basic else start, padding.end() if padding else end, mask

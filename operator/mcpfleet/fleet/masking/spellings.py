@@ -21,7 +21,7 @@ _WORD_OR_NUMBER = re.compile(
 _AFTER_A_NAME = ("=", ": ", '="', '":"', '": "', "': '")
 
 
-class Form(Enum):
+class Placement(Enum):
     ANYWHERE = auto()
     """Too long to be there by chance."""
     WHOLE_WORD = auto()
@@ -34,7 +34,7 @@ class Form(Enum):
 
 class Spelling(NamedTuple):
     text: bytes
-    form: Form
+    form: Placement
     before: int = 0
     """How many bytes at its start are context, which is not masked."""
     after: int = 0
@@ -100,7 +100,7 @@ def spellings(credential: Credential, every_encoding: bool) -> Iterator[Spelling
     name, value = credential
     raw = value.encode(errors="replace")
     is_ordinary = len(value) < _SHORTEST_ALONE or _WORD_OR_NUMBER.fullmatch(value) is not None
-    form = Form.ANYWHERE if len(value) >= _SHORTEST_WITHIN_A_WORD else Form.WHOLE_WORD
+    form = Placement.ANYWHERE if len(value) >= _SHORTEST_WITHIN_A_WORD else Placement.WHOLE_WORD
     # A password such as "postgres" is masked only where the text around it says that it is one.
     contexts = [("", "")]
     if is_ordinary:
@@ -114,10 +114,12 @@ def spellings(credential: Credential, every_encoding: bool) -> Iterator[Spelling
     is_short = is_ordinary or len(raw) < _SHORTEST_IN_BASE64
     for core in _base64_cores(b":" + raw if is_short else raw):
         for text in {core, core.replace("+", "-").replace("/", "_"), quote(core, safe="")}:
-            yield from _in_a_message("", text, "", Form.BASIC if is_short else Form.BASE64, True)
+            yield from _in_a_message("", text, "", Placement.BASIC if is_short else Placement.BASE64, True)
 
 
-def _in_a_message(before: str, text: str, after: str, form: Form, every_encoder: bool) -> Iterator[Spelling]:
+def _in_a_message(
+    before: str, text: str, after: str, form: Placement, every_encoder: bool
+) -> Iterator[Spelling]:
     is_plain = not every_encoder or re.fullmatch(r"[\w.:@ -]*", before + text + after, re.ASCII)
     for encode in (in_json,) if is_plain else _JSON_ENCODERS:
         start, middle, end = (encode(part).encode(errors="replace") for part in (before, text, after))
