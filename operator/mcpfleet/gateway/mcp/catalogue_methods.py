@@ -52,7 +52,8 @@ class CachedCatalogues:
         for service in directory:
             if size > _LISTED_IN_ONE_GO:  # The first to list a service encodes its entries.
                 size = 0
-                await asyncio.sleep(0)
+                with context.writer.budget.sending_buffers(pieces):  # They may be kept by no listing.
+                    await asyncio.sleep(0)
             if entries := service.listing.encoded(kind, directory.prefixed, context.modern):
                 pieces += (b",", entries) if len(pieces) > 1 else (entries,)
                 size += len(entries)
