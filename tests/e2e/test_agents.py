@@ -15,14 +15,14 @@ from tests.e2e.node import ctr
 from tests.support.operators import MCPFLEET, http
 from tests.support.waiting import eventually
 
-TOKEN = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}}
+EDITION = {"name": "EDITION", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "edition"}}}
 
 
 @pytest.fixture(scope="module")
 def research(cluster):
     agent = Agent(cluster, "research")
-    agent.namespace.secret("keys", token="first-value")
-    agent.apply("plain", PLAIN | {"env": [TOKEN]})
+    agent.namespace.secret("keys", edition="first-value")
+    agent.apply("plain", PLAIN | {"env": [EDITION]})
     agent.apply("web", WEB)
     agent.kubectl("apply", "-f", EXAMPLES / "script.yaml")
     for name in ("plain", "web", "notes"):
@@ -36,7 +36,7 @@ def support(cluster):
 
 
 def test_it_calls_a_stdio_server_and_an_http_server(research):
-    assert research.whoami("plain", "TOKEN")["value"] == "first-value"
+    assert research.whoami("plain", "EDITION")["value"] == "first-value"
     assert research.call("web_echo", {"text": "hello"}) == "hello"
     transports = [research.wait(name)["transport"] for name in ("plain", "web")]
     assert transports == ["stdio", "streamable-http"]
@@ -160,9 +160,9 @@ def test_a_borrower_and_each_caller_get_a_process_of_their_own(research, support
 def test_a_rotated_secret_replaces_the_pod_once_its_calls_have_finished(research):
     slow = research.caller("plain_sleep", json.dumps({"seconds": 8}))
     eventually(lambda: "sleeping" in research.kubectl("logs", "deployment/mcp-plain").stdout, **PATIENCE)
-    research.namespace.secret("keys", token="second-value")
+    research.namespace.secret("keys", edition="second-value")
     assert "awake" in slow.communicate()[0]
-    eventually(lambda: research.whoami("plain", "TOKEN")["value"] == "second-value", **PATIENCE)
+    eventually(lambda: research.whoami("plain", "EDITION")["value"] == "second-value", **PATIENCE)
 
 
 def test_suspending_stops_the_pod_and_deleting_leaves_nothing(research):

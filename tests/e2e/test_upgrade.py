@@ -13,10 +13,10 @@ def test_pods_of_the_last_release_go_on_serving_the_new_operator(node):
     load_image(ARCHIVE)
     install(node, released_source() / "charts/mcpfleet", image={"tag": TAG})
     agent = Agent(node, "upgraded")
-    agent.namespace.secret("keys", token="a value")
+    agent.namespace.secret("keys", edition="a value")
     specs = {
         "plain": PLAIN
-        | {"env": [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}}]},
+        | {"env": [{"name": "EDITION", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "edition"}}}]},
         "own": PLAIN | {"session": "PerCaller"},
         "web": WEB,
         "view": {"serviceRef": {"namespace": "upgraded", "name": "plain"}, "tools": {"allow": ["whoami"]}},
@@ -35,12 +35,12 @@ def test_pods_of_the_last_release_go_on_serving_the_new_operator(node):
         [pod] = agent.pods("plain")
         return pod["spec"]["containers"][1]["image"]
 
-    process = agent.whoami("plain", "TOKEN")
+    process = agent.whoami("plain", "EDITION")
     agent.kubectl("wait", "--for=condition=Available", "deployment", "--all", "--timeout=240s")
     before = containers()
     install(node)
 
-    assert agent.whoami("plain", "TOKEN") == process and process["value"] == "a value"
+    assert agent.whoami("plain", "EDITION") == process and process["value"] == "a value"
     assert agent.call("web_echo", {"text": "hello"}) == "hello"
     assert agent.whoami("view")["host"] == process["host"]
     assert len({agent.whoami("own")["pid"] for _ in range(4)}) == 1
@@ -53,7 +53,7 @@ def test_pods_of_the_last_release_go_on_serving_the_new_operator(node):
         agent.wait(name)
     assert containers() == before and bridge_image().endswith(f":{TAG}")
 
-    agent.namespace.secret("keys", token="rotated")
-    eventually(lambda: agent.whoami("plain", "TOKEN")["value"] == "rotated", **PATIENCE)
+    agent.namespace.secret("keys", edition="rotated")
+    eventually(lambda: agent.whoami("plain", "EDITION")["value"] == "rotated", **PATIENCE)
     assert bridge_image() == IMAGE
     agent.namespace.clear()

@@ -37,6 +37,7 @@ def basic(text):
         ("ANY", "us-east-1", []),
         ("ANY", "k8s1a2b3.example.org", []),
         ("PROJECT_ID", UUID, []),
+        ("MCPFLEET_SECRET_BOOK", "Main ledger (EU)", []),
         ("CA", f"-----BEGIN CERTIFICATE-----\n{KEY}\n-----END CERTIFICATE-----", []),
         ("DATABASE_URL", "postgres://app:hunter2@db.internal/customers", ["hunter2"]),
         ("CONNECTION", "Password=hunter2;Server=db", ["hunter2"]),

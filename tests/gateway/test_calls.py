@@ -180,9 +180,9 @@ async def test_a_frozen_server_delays_nobody_else(serve, own_desk, connect):
 
 @pytest.mark.parametrize("change", ["spec", "secret", "suspend", "delete"])
 async def test_a_call_in_flight_outlives_a_change(serve, namespace, desks, connect, change):
-    namespace.secret("key", key="first-value")
-    env = [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "key", "key": "key"}}}]
-    spec = {"url": f"{desks.url}/{namespace}/desk?era=legacy", "env": env, "headers": {"X-Key": "$(KEY)"}}
+    namespace.secret("key", tag="first-value")  # It is no credential, so the echo shows it.
+    env = [{"name": "TAG", "valueFrom": {"secretKeyRef": {"name": "key", "key": "tag"}}}]
+    spec = {"url": f"{desks.url}/{namespace}/desk?era=legacy", "env": env, "headers": {"X-Tag": "$(TAG)"}}
     serve(**spec)
     serve("twin", url=spec["url"])
     caller = await connect()
@@ -195,9 +195,9 @@ async def test_a_call_in_flight_outlives_a_change(serve, namespace, desks, conne
 
     match change:
         case "spec":
-            namespace.apply("desk", spec | {"headers": {"X-Key": "another"}})
+            namespace.apply("desk", spec | {"headers": {"X-Tag": "another"}})
         case "secret":
-            namespace.secret("key", key="second-value")
+            namespace.secret("key", tag="second-value")
         case "suspend":
             namespace.apply("desk", spec | {"suspend": True})
             namespace.wait("desk", "disconnecting")

@@ -28,9 +28,9 @@ server = FastMCP("protected", auth=RemoteAuthProvider(verifier, [issuer], base_u
 
 @server.tool
 def whoami() -> dict:
-    """The token of this call, and what the issuer says of it."""
+    """The token of this call, and what the issuer says of it. The gateway masks it, but not backwards."""
     token = get_access_token()
-    return token.claims | {"token": token.token}
+    return token.claims | {"token": token.token, "backwards": token.token[::-1]}
 
 
 server.run("http", host="127.0.0.1", port=int(port), show_banner=False, log_level="WARNING")

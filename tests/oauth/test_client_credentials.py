@@ -13,7 +13,9 @@ def declare(namespace, protected, secret, **grant):
 
 
 async def whoami(client):
-    return (await client.call_tool("api_whoami")).data
+    seen = (await client.call_tool("api_whoami")).data
+    assert seen["token"] == "[redacted]"
+    return seen | {"token": seen["backwards"][::-1]}
 
 
 @pytest.mark.parametrize("discovered", [True, False])

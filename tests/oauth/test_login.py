@@ -91,7 +91,7 @@ async def test_two_replicas_share_a_login_through_rotation_and_failover(
     assert {(request["error"], request["resource"]) for request in refreshes} == {(None, protected.url)}
     spent = [request["refresh_token"] for request in refreshes]
     assert len(set(spent)) == len(spent)
-    assert not any(value in leader.log + standby.log for value in [*spent, seen["token"]])
+    assert not any(value in leader.log + standby.log for value in [*spent, seen["backwards"][::-1]])
 
 
 async def test_a_revoked_login_says_so_until_someone_logs_in_again(operator, namespace, issuer, protected):

@@ -136,7 +136,8 @@ def with_flags(args: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _naming(name: str) -> _Naming:
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name[:256])]
+    name = name.removeprefix(GENERATED_PREFIX)[:256]
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     if not words or _ADDRESS_WORD.fullmatch(words[-1]):
         return _Naming.NOTHING
     before, last = ["", *words][-2:]
