@@ -3,12 +3,14 @@
 import asyncio
 import json
 import resource
+import tracemalloc
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.fleet.rig import NO_PROBES, until
 from tests.gateway.callers import facts
 from tests.gateway.test_sharing import borrow
 from tests.support.operators import Operator
@@ -104,7 +106,7 @@ async def test_several_namespaces_get_refusals_and_a_small_one_is_served(
     for caller in borrowers:
         outcomes += [await outcome(await unread(caller, "loan_big", size=24 * MIB)) for _ in range(5)]
 
-    assert outcomes[0] == "result" and outcomes[-1] == "refused"
+    assert outcomes[0] == "result" and "refused" in outcomes  # No namespace passes its own limit here.
     assert len((await owner.result("tools/call", big("desk_big")))["content"][0]["text"]) == MIB
     assert (await owner.call("desk_echo"))["pid"] == pid
 
@@ -125,6 +127,25 @@ async def test_a_borrower_that_does_not_read_holds_up_nobody_else(
 
     for someone, tool in [(neighbour, "loan_big"), (owner, "desk_big"), (owner, "unshared_big")]:
         assert len((await someone.result("tools/call", big(tool)))["content"][0]["text"]) == MIB
+
+
+async def test_lists_that_are_too_large_to_cache_count_while_they_are_encoded(start, desks, tmp_path):
+    replica, spec = await start(), {"url": f"{desks.url}/{tmp_path.name}/desk"} | NO_PROBES
+    services = [await replica.healthy(spec, f"s{number}") for number in range(6)]
+    caller = await replica.connect("modern")
+    await caller.call("s0_retool", tools={"long": "x" * 900_000})
+    await until(lambda: all("long" in service.tools for service in services))
+
+    with replica.fleet.runtime.budget("team").sending(125 * MIB):
+        tracemalloc.start()
+        try:
+            responses = await asyncio.gather(*(caller.post(caller.message("tools/list")) for _ in range(40)))
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    for response in responses:
+        response.close()
+    assert {response.status for response in responses} == {200, 429} and peak < 80 * MIB
 
 
 def big(tool):

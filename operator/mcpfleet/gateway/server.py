@@ -161,13 +161,7 @@ class Gateway:
             del body
             request.on_silence = writer.keep_alive
             try:
-                reply, status = _reply(context, await self._endpoint.answer(context)), 200
-            except RpcError as error:
-                reply, status = self._error(context, error)
-            if isinstance(reply, Response):
-                return reply
-            try:
-                return writer.whole(reply, status) or await writer.finish(reply, status)
+                return await self._answer(context)
             except OverBudget as failure:
                 if not context.recorded:
                     raise Refused(429, failure.message, 1) from None
@@ -184,6 +178,16 @@ class Gateway:
                 context.parked.add_done_callback(lambda _: charge.release())
             else:
                 charge.release()
+
+    async def _answer(self, context: RequestContext) -> Response:
+        """Raises `Refused` or `OverBudget`."""
+        try:
+            reply, status = _reply(context, await self._endpoint.answer(context)), 200
+        except RpcError as error:
+            reply, status = self._error(context, error)
+        if isinstance(reply, Response):
+            return reply
+        return context.writer.whole(reply, status) or await context.writer.finish(reply, status)
 
     async def _serve_rest(self, request: Request, caller: Caller) -> Response:
         """A view may span namespaces, so the caller's own is charged."""

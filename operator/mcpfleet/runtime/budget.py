@@ -32,7 +32,7 @@ TLS_BYTES = 64 << 10
 GUARANTEED = 2 * MIB
 """A namespace whose traffic holds no more than this may use the part of the pool that is kept back."""
 
-_CATALOGUE_OVERHEAD = 1.5
+_CATALOGUE_OVERHEAD = 1.25
 _READ_AT_ONCE = 48 * MIB
 READ_BUFFERS = 384 << 10
 """What the HTTP client buffers for a response that is not being read."""
@@ -73,8 +73,9 @@ class Budget:
         """The size of its catalogues' JSON."""
         self.request_bytes = 0
         """The size of its large requests' bodies."""
-        self._unsent = 0
+        self._cached = self._unsent = 0
         self._buffers: Counter[int] = Counter()
+        """How many replies and caches hold each buffer, by its id."""
         self._readers: dict[object, int] = {}
         self._large_readers: tuple[dict[object, int], dict[object, int]] = {}, {}
         """Those of shared streams, and those of single calls, each in order of arrival."""
@@ -89,7 +90,7 @@ class Budget:
         """
         pool, held = self._pool, self.held + size
         free = pool.limit - pool.held - size
-        if held - self.reserved * _CATALOGUE_OVERHEAD <= guaranteed:
+        if held - self.reserved * _CATALOGUE_OVERHEAD - self._cached <= guaranteed:
             return free >= 0
         return held <= limit and held * FOR_REQUESTS <= 2 * (free - pool.limit // 8) * limit
 
@@ -118,24 +119,30 @@ class Budget:
     @contextmanager
     def sending_buffers(self, buffers: Iterable[bytes | memoryview]) -> Iterator[None]:
         """Like `sending`, but raises `OverBudget`. A buffer that several replies share counts once."""
-        distinct, users = {id(buffer): buffer for buffer in buffers}, self._buffers
-        size = sum(len(buffer) for key, buffer in distinct.items() if key not in users)
+        distinct = {id(buffer): buffer for buffer in buffers}
         overhead = 256 * len(distinct)
-        self.check(size + overhead)
-        users.update(distinct.keys())
-        self.add(size + overhead)
-        self._unsent += size
-        try:
-            yield
-        finally:
-            users.subtract(distinct.keys())
-            unused = [key for key in distinct if not users[key]]
-            size = sum(len(distinct[key]) for key in unused)
-            for key in unused:
-                del users[key]
-            self.add(-size - overhead)
-            self._unsent -= size
-            self._progress()
+        self.check(
+            overhead + sum(len(buffer) for key, buffer in distinct.items() if key not in self._buffers)
+        )
+        with self.sending(overhead):
+            self._unsent += (size := self._share(distinct.values()))
+            try:
+                yield
+            finally:
+                self._unshare(distinct.values())
+                self._unsent -= size
+
+    def cache(self, buffer: bytes, limit: int) -> bool:
+        """Counts a buffer that later replies will share, if the namespace then holds no more than `limit`."""
+        if buffer and not self.fits(len(buffer), limit, GUARANTEED - self._cached):
+            return False
+        self._cached += len(buffer)
+        self._share([buffer])
+        return True
+
+    def uncache(self, buffer: bytes) -> None:
+        self._cached -= len(buffer)
+        self._unshare([buffer])
 
     async def reserve(self, reader: object, size: int, patience: float | None = None) -> None:
         """Counts the `size` bytes that `reader` has of a message, and returns when it may read more.
@@ -185,6 +192,22 @@ class Budget:
         wait = self._cpu.wait(monotonic(), cpu_seconds)
         self._cpu.take(cpu_seconds)
         return wait
+
+    def _share(self, buffers: Iterable[bytes | memoryview]) -> int:
+        """Returns the size of those that were not counted before."""
+        size = 0
+        for buffer in buffers:
+            self._buffers[id(buffer)] += 1
+            size += len(buffer) if self._buffers[id(buffer)] == 1 else 0
+        self.add(size)
+        return size
+
+    def _unshare(self, buffers: Iterable[bytes | memoryview]) -> None:
+        for buffer in buffers:
+            self._buffers[id(buffer)] -= 1
+            if not self._buffers[id(buffer)]:
+                del self._buffers[id(buffer)]
+                self.add(-len(buffer))
 
     def _progress(self) -> None:
         self._last_progress = monotonic()

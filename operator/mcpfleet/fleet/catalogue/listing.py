@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 HEAD_LENGTH = 32
 SERVICE_KEY = f"{GROUP}/service"
 NAME_KEY = f"{GROUP}/name"
-KEEP_LISTS_BELOW = 100 << 20
+KEEP_LISTS_BELOW = 94 << 20
 """An encoded list is kept only while its namespace holds less than this, which leaves room for calls."""
 
 _decode = msgspec.json.Decoder(Fields).decode
@@ -47,7 +47,8 @@ class Listing:
 
     def close(self) -> None:
         if self._budget:
-            self._budget.add(-sum(map(len, self._encoded.values())))
+            for encoded in self._encoded.values():
+                self._budget.uncache(encoded)
         self._budget = None
         self._encoded.clear()
 
@@ -79,8 +80,7 @@ class Listing:
         key = kind, prefixed and kind in (TOOLS, PROMPTS), modern or kind is not TOOLS
         if (encoded := self._encoded.get(key)) is None:
             encoded = b"" if self.hidden else self._encode(*key)
-            if self._budget and self._budget.fits(len(encoded), KEEP_LISTS_BELOW):
-                self._budget.add(len(encoded))
+            if self._budget and self._budget.cache(encoded, KEEP_LISTS_BELOW):
                 self._encoded[key] = encoded
         return encoded
 

@@ -1,6 +1,7 @@
 """The MCP methods that describe an endpoint. They are answered from memory, and reach no server."""
 
 import asyncio
+from contextlib import ExitStack
 from typing import Protocol
 
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -48,15 +49,16 @@ class CachedCatalogues:
             raise invalid("Lists come whole here, so no cursor is valid.")
         kind, directory = _KINDS[context.method], context.directory
         pieces: Pieces = [b'{"%b":[' % kind.field.encode()]
-        size = 0
-        for service in directory:
-            if size > _LISTED_IN_ONE_GO:  # The first to list a service encodes its entries.
-                size = 0
-                with context.writer.budget.sending_buffers(pieces):  # They may be kept by no listing.
+        size = charged = 0
+        with ExitStack() as held:
+            for service in directory:
+                if size > _LISTED_IN_ONE_GO:  # Encoding a list that is not cached takes time and memory.
+                    held.enter_context(context.charge.budget.sending_buffers(pieces[charged:]))
+                    size, charged = 0, len(pieces)
                     await asyncio.sleep(0)
-            if entries := service.listing.encoded(kind, directory.prefixed, context.modern):
-                pieces += (b",", entries) if len(pieces) > 1 else (entries,)
-                size += len(entries)
+                if entries := service.listing.encoded(kind, directory.prefixed, context.modern):
+                    pieces += (b",", entries) if len(pieces) > 1 else (entries,)
+                    size += len(entries)
         return [*pieces, _MODERN_LIST_END if context.modern else b"]}"]
 
 
