@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from mcpfleet.apps.dev.child import free_port
+from tests.oauth.sites import running_site
 from tests.support.operators import http
 from tests.support.programs import Program
 from tests.support.servers import HttpServer
@@ -52,3 +53,9 @@ def protected(_issuer, tmp_path_factory):
     command = [sys.executable, HERE / "protected_server.py", str(port), _issuer.url]
     with HttpServer("protected", command, tmp_path_factory.mktemp("protected"), port) as server:
         yield server
+
+
+@pytest.fixture
+async def site():
+    async with running_site() as site:
+        yield site

@@ -191,3 +191,20 @@ async def test_while_new_tokens_cannot_be_saved_no_replica_sends_the_old_one(log
     faults.clear()
     await saved(login, "r1")
     assert login.issuer.received == ["r0"]
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [(200, "bad_refresh_token"), (200, "invalid_refresh_token"), (400, "interaction_required")],
+)
+async def test_issuers_own_words_for_a_dead_token_end_the_login(login, status, error):
+    login.issuer.hook = lambda _: web.json_response({"error": error}, status=status)
+
+    assert (await failure_of(refresh(await login.replica()))).reason == "LoginExpired"
+    assert (await login.stored()).lapsed
+
+
+async def test_the_command_for_a_missing_scope_names_the_service(login, namespace):
+    advice = (await login.replica()).scope_advice(["write"])
+
+    assert advice == f"Run `mcpfleet login api -n {namespace} --scope write`."

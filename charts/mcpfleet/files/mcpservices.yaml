@@ -289,6 +289,16 @@ spec:
                         type: string
                         description: 'The resource indicator. Default: the one that the server publishes, or else
                           its url.'
+                      sendResource:
+                        description: 'False sends no resource indicator, as Entra ID needs. Then scopes or audience
+                          must name the API. Default: true.'
+                        type: boolean
+                      audience:
+                        maxLength: 2048
+                        pattern: ^\S+$
+                        type: string
+                        description: The API's identifier, for issuers such as Auth0 that take it as the parameter
+                          audience.
                       secretName:
                         description: A Secret with the keys clientId and clientSecret. They go only to issuer or
                           tokenUrl.
@@ -306,6 +316,9 @@ spec:
                     x-kubernetes-validations:
                     - message: set issuer or tokenUrl, not both
                       rule: '!(has(self.issuer) && has(self.tokenUrl))'
+                    - message: 'sendResource: false needs scopes or audience, and takes no resource'
+                      rule: '!has(self.sendResource) || self.sendResource || (!has(self.resource) && (has(self.audience)
+                        || (has(self.scopes) && size(self.scopes) > 0)))'
                     description: Get tokens with the client credentials grant.
                   login:
                     properties:
@@ -329,13 +342,45 @@ spec:
                         type: string
                         description: 'The resource indicator. Default: the one that the server publishes, or else
                           its url.'
+                      sendResource:
+                        description: 'False sends no resource indicator, as Entra ID needs. Then scopes or audience
+                          must name the API. Default: true.'
+                        type: boolean
+                      audience:
+                        maxLength: 2048
+                        pattern: ^\S+$
+                        type: string
+                        description: The API's identifier, for issuers such as Auth0 that take it as the parameter
+                          audience.
                       secretName:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
                         description: 'The Secret in which `mcpfleet login` stores the tokens. Default: <name>-login.'
+                      assumePkce:
+                        description: 'Use PKCE although the issuer''s metadata does not list it, as Entra ID''s
+                          does not. Default: false.'
+                        type: boolean
+                      parameters:
+                        additionalProperties:
+                          maxLength: 2048
+                          type: string
+                        description: More parameters for the consent page, such as access_type or prompt. An empty
+                          value omits one.
+                        maxProperties: 16
+                        type: object
+                        x-kubernetes-validations:
+                        - message: 'mcpfleet controls these itself: response_type, response_mode, client_id, redirect_uri,
+                            scope, state, resource, audience, code_challenge, code_challenge_method, request, request_uri'
+                          rule: self.all(name, !(name in ['response_type', 'response_mode', 'client_id', 'redirect_uri',
+                            'scope', 'state', 'resource', 'audience', 'code_challenge', 'code_challenge_method',
+                            'request', 'request_uri']))
                     type: object
                     x-kubernetes-map-type: atomic
+                    x-kubernetes-validations:
+                    - message: 'sendResource: false needs scopes or audience, and takes no resource'
+                      rule: '!has(self.sendResource) || self.sendResource || (!has(self.resource) && (has(self.audience)
+                        || (has(self.scopes) && size(self.scopes) > 0)))'
                     description: Use tokens that a person granted with `mcpfleet login`.
                 type: object
                 x-kubernetes-validations:

@@ -9,6 +9,18 @@ from mcpfleet.api.base import Model, ObjectName, exactly_one, rule, rules
 Url = Annotated[str, Field(pattern=r"^https?://[^/?#@\s]+(/[^#\s]*)?$", max_length=2048)]
 Scope = Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$", max_length=512)]
 
+_Parameter = Annotated[str, Field(max_length=2048)]
+_OUR_PARAMETERS = [
+    *("response_type", "response_mode", "client_id", "redirect_uri", "scope", "state", "resource"),
+    *("audience", "code_challenge", "code_challenge_method", "request", "request_uri"),
+]
+# Otherwise the server would choose, through the scopes that it asks for, which API's token it gets.
+_NAMES_THE_API = rule(
+    "!has(self.sendResource) || self.sendResource || "
+    "(!has(self.resource) && (has(self.audience) || (has(self.scopes) && size(self.scopes) > 0)))",
+    "sendResource: false needs scopes or audience, and takes no resource",
+)
+
 
 class Grant(Model):
     issuer: Url | None = None
@@ -17,12 +29,17 @@ class Grant(Model):
     """The scopes to ask for, one to an item. Default: those that the server asks for."""
     resource: str | None = Field(None, pattern=r"^\S+$", max_length=2048)
     """The resource indicator. Default: the one that the server publishes, or else its url."""
+    send_resource: bool = True
+    """False sends no resource indicator, as Entra ID needs. Then scopes or audience must name the API."""
+    audience: str | None = Field(None, pattern=r"^\S+$", max_length=2048)
+    """The API's identifier, for issuers such as Auth0 that take it as the parameter audience."""
 
 
 class ClientCredentials(Grant):
     model_config = ConfigDict(
         json_schema_extra=rules(
-            rule("!(has(self.issuer) && has(self.tokenUrl))", "set issuer or tokenUrl, not both")
+            rule("!(has(self.issuer) && has(self.tokenUrl))", "set issuer or tokenUrl, not both"),
+            _NAMES_THE_API,
         )
     )
 
@@ -34,10 +51,23 @@ class ClientCredentials(Grant):
 
 class Login(Grant):
     # Otherwise a server-side apply that removes its last field turns it into null, and is refused.
-    model_config = ConfigDict(json_schema_extra={"x-kubernetes-map-type": "atomic"})
+    model_config = ConfigDict(json_schema_extra={"x-kubernetes-map-type": "atomic"} | rules(_NAMES_THE_API))
 
     secret_name: ObjectName | None = None
     """The Secret in which `mcpfleet login` stores the tokens. Default: <name>-login."""
+    assume_pkce: bool = False
+    """Use PKCE although the issuer's metadata does not list it, as Entra ID's does not."""
+    parameters: dict[str, _Parameter] = Field(
+        {},
+        max_length=16,
+        json_schema_extra=rules(
+            rule(
+                f"self.all(name, !(name in {_OUR_PARAMETERS}))",
+                f"mcpfleet controls these itself: {', '.join(_OUR_PARAMETERS)}",
+            )
+        ),
+    )
+    """More parameters for the consent page, such as access_type or prompt. An empty value omits one."""
 
 
 class Auth(Model):

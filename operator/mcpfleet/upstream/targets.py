@@ -1,7 +1,7 @@
 """Where a server is. Two equal targets are the same connection."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -20,6 +20,9 @@ class Credentials(Protocol):
 
     async def rejected(self, authorization: str, challenge: str) -> bool:
         """The server answered 401 with this WWW-Authenticate. True when there is a new token to try."""
+
+    def scope_advice(self, scopes: Sequence[str]) -> str:
+        """Tells a person how to get a token that has these scopes too."""
 
     def secrets(self) -> tuple[str, ...]:
         """Tokens handed out lately, to keep them out of messages."""

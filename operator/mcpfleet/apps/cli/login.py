@@ -11,8 +11,9 @@ from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import note, one_line, plain, state_text
 from mcpfleet.apps.cli.session import Duration, client_command, complete_service
 from mcpfleet.auth.oauth import tokens
-from mcpfleet.auth.oauth.consent import log_in
+from mcpfleet.auth.oauth.consent import begin_login, finish_login
 from mcpfleet.auth.oauth.login_secret import StoredLogin, empty_secret, require_made_for, with_login
+from mcpfleet.auth.oauth.loopback import loopback_redirect
 from mcpfleet.auth.oauth.web import Web
 from mcpfleet.controller.inputs import Inputs, references
 from mcpfleet.controller.resource import UnusableSpec
@@ -63,6 +64,13 @@ async def _store(kube: Kube, service: Object, secret_name: str, login: StoredLog
 @click.argument("name", shell_complete=complete_service)
 @option("--client-id", help="A client that you registered. Default: register one.")
 @option("--client-secret", help="Its secret, if it has one.")
+@click.option("--scope", "scopes", multiple=True, help="One more scope to ask for. It may be repeated.")
+@option(
+    "--redirect-host",
+    type=click.Choice(["127.0.0.1", "localhost"]),
+    default="127.0.0.1",
+    help="The host in the redirect URI.",
+)
 @option("--port", type=click.IntRange(0, 65535), default=0, help="Of the redirect URI. Default: a free one.")
 @option("--browser/--no-browser", default=True, help="Open the link, or only print it.")
 @option("--timeout", type=Duration(), default="5m", show_default=True, help="How long to wait for consent.")
@@ -72,6 +80,8 @@ async def login_command(
     name: str,
     client_id: str | None,
     client_secret: str | None,
+    scopes: tuple[str, ...],
+    redirect_host: str,
     port: int,
     browser: bool,
     timeout: float,
@@ -97,9 +107,11 @@ async def login_command(
         with client.cluster.api() as kube:
             await _store(kube, service, secret_name, None)
             target = await _target(kube, spec, metadata["namespace"], metadata["name"])
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout), loopback_redirect(redirect_host, port) as redirect:
                 web = Web(AddressPolicy(local=True), target)
-                login = await log_in(web, spec.auth.login, registered, port, visit)
+                url, pending = await begin_login(web, spec.auth.login, registered, redirect.uri, scopes)
+                visit(url)
+                login = await finish_login(web, pending, await redirect.answer_to(url))
             await _store(kube, service, secret_name, login)
     except Failure as failure:
         raise click.ClickException(plain(failure.message)) from None

@@ -1,5 +1,7 @@
 """The client credentials grant. Each replica gets tokens of its own, and keeps them in memory."""
 
+from collections.abc import Sequence
+
 from mcpfleet.api.auth import ClientCredentials
 from mcpfleet.auth.oauth.discovery import (
     check_issuer,
@@ -19,6 +21,9 @@ class ClientTokens(Renewing):
         self._grant = grant
         self._endpoint = TokenClient(client)
 
+    def scope_advice(self, scopes: Sequence[str]) -> str:
+        return "List all that it needs in spec.auth.clientCredentials.scopes, and allow them at the issuer."
+
     async def _obtain(self) -> None:
         if url := self._grant.token_url:
             resource = configured_resource(self._web, self._grant)
@@ -26,5 +31,9 @@ class ClientTokens(Renewing):
             resource = await discover_resource(self._web, self._grant)
             issuer = await discover_issuer(self._web, check_issuer(resource, self._grant.issuer))
             url = issuer.token_endpoint
-        parameters = {"resource": resource.indicator, "scope": resource.scopes}
+        parameters = {
+            "resource": resource.indicator,
+            "scope": resource.scopes,
+            "audience": self._grant.audience,
+        }
         self._tokens.append(await self._endpoint.request(self._web, url, "client_credentials", parameters))

@@ -1,6 +1,5 @@
 """Finds out who issues a server's tokens, and for which resource (RFC 9728 and RFC 8414)."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -16,6 +15,7 @@ from pydantic import BaseModel
 
 from mcpfleet.api.auth import Grant
 from mcpfleet.auth.oauth.web import Document, Web, bare, parse_url
+from mcpfleet.protocol.challenges import challenge_parameter
 from mcpfleet.runtime.failure import Failure
 
 _PING = '{"jsonrpc":"2.0","id":0,"method":"ping"}'
@@ -33,6 +33,7 @@ class Issuer(BaseModel):
     token_endpoint: str
     authorization_endpoint: str | None = None
     registration_endpoint: str | None = None
+    revocation_endpoint: str | None = None
     scopes_supported: list[str] | None = None
     code_challenge_methods_supported: list[str] | None = None
     token_endpoint_auth_methods_supported: list[str] | None = None
@@ -43,18 +44,13 @@ class Issuer(BaseModel):
 class Resource:
     """What to ask for, and the issuers that the server says it trusts."""
 
-    indicator: str
+    indicator: str | None
     scopes: list[str]
     issuers: list[str]
 
 
 def configured_resource(web: Web, grant: Grant) -> Resource:
-    return Resource(grant.resource or bare(web.server), grant.scopes, [])
-
-
-def challenge_parameter(challenge: str, name: str) -> str | None:
-    match = re.search(rf'(?:^|[\s,]){name}\s*=\s*(?:"([^"]*)"|([^\s,]+))', challenge, re.IGNORECASE)
-    return match and (match[1] or match[2])
+    return Resource((grant.resource or bare(web.server)) if grant.send_resource else None, grant.scopes, [])
 
 
 async def _first_document(web: Web, urls: Iterable[str], model: type[Document]) -> Document | None:
@@ -74,16 +70,16 @@ async def discover_resource(web: Web, grant: Grant) -> Resource:
     urls = resource_document_urls(challenge_parameter(challenge, "resource_metadata"), server)
     document = await _first_document(web, urls, _ResourceDocument) or _ResourceDocument(resource=server)
     # Otherwise a server could have us fetch, and hand it, a token for some other API.
-    if not grant.resource and not check_resource_allowed(server, bare(parse_url(document.resource))):
+    chosen_by_server = grant.send_resource and not grant.resource
+    if chosen_by_server and not check_resource_allowed(server, bare(parse_url(document.resource))):
         raise Failure(
             "ResourceMismatch",
             f"The server asks for tokens for {document.resource[:200]!r}, which is not its url. "
             "If that is right, set it as resource under spec.auth.",
         )
     asked = (challenge_parameter(challenge, "scope") or "").split() or document.scopes_supported or []
-    return Resource(
-        grant.resource or document.resource, grant.scopes or asked, document.authorization_servers or []
-    )
+    indicator = (grant.resource or document.resource) if grant.send_resource else None
+    return Resource(indicator, grant.scopes or asked, document.authorization_servers or [])
 
 
 def check_issuer(resource: Resource, allowed: str | None) -> str:
@@ -107,7 +103,8 @@ async def discover_issuer(web: Web, name: str) -> Issuer:
         raise Failure(
             "OAuthDiscoveryFailed", f"The metadata at {name[:200]} is that of {issuer.issuer[:200]!r}."
         )
-    for endpoint in (issuer.token_endpoint, issuer.authorization_endpoint, issuer.registration_endpoint):
+    optional = issuer.authorization_endpoint, issuer.registration_endpoint, issuer.revocation_endpoint
+    for endpoint in (issuer.token_endpoint, *optional):
         if endpoint is not None and parse_url(endpoint).scheme != "https" and secure:
             raise Failure("OAuthDiscoveryFailed", f"{name[:200]} names {endpoint[:200]!r}, without https.")
     return issuer

@@ -48,7 +48,10 @@ class StoredLogin(Private):
     """The only URL to which the tokens are sent."""
     issuer: str
     token_url: str
-    resource: str
+    revocation_url: str | None = None
+    resource: str | None
+    extra_scopes: tuple[str, ...] = ()
+    """Those that the person asked for with `--scope`."""
     client: Client
     token: Token
     lapsed: bool = False

@@ -5,9 +5,10 @@ Only proof that the issuer did not use the token puts it back. No timeout, crash
 """
 
 import asyncio
+import shlex
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -22,7 +23,13 @@ from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
 
-_FINAL_ERRORS = ("invalid_grant", "invalid_client", "unauthorized_client")
+_FINAL_ERRORS = (
+    *("invalid_grant", "invalid_client", "unauthorized_client", "invalid_token", "access_denied"),
+    *("interaction_required", "login_required", "consent_required"),  # OpenID Connect and Entra ID
+    *("bad_refresh_token", "incorrect_client_credentials"),  # GitHub
+    *("invalid_refresh_token", "token_revoked", "token_expired", "expired_token", "account_inactive"),
+)
+"""The errors after which only a new login helps. Some issuers send them with HTTP 200."""
 
 log = structlog.get_logger()
 
@@ -40,8 +47,9 @@ class LoginLimits:
     shutdown: float = 20
 
 
-def login_command(namespace: str, service: str) -> str:
-    return f"`mcpfleet login {service} -n {namespace}`"
+def login_command(namespace: str, service: str, scopes: Iterable[str] = ()) -> str:
+    options = "".join(f" --scope {shlex.quote(scope)}" for scope in dict.fromkeys(scopes))
+    return f"`mcpfleet login {service} -n {namespace}{options}`"
 
 
 def lapsed(namespace: str, service: str) -> Failure:
@@ -80,6 +88,10 @@ class LoginTokens(Renewing):
             self._adopt(stored)
         elif stored.serial == self._login.serial:
             self._unsaved = True
+
+    def scope_advice(self, scopes: Sequence[str]) -> str:
+        wanted = [*self._login.extra_scopes, *(scopes or ["SCOPE"])]
+        return f"Run {login_command(self._secret.namespace, self._secret.service, wanted)}."
 
     async def close(self) -> None:
         """Lets a refresh finish and saves it, since its new token is the only one that still works."""
@@ -155,6 +167,11 @@ class LoginTokens(Renewing):
                 outcome = login.successor(lapsed=True)
             elif isinstance(failure, NotTaken) or not login.rotates:
                 outcome = login.successor()
+                if isinstance(failure, Denied):
+                    advice = (
+                        f"If that lasts, run {login_command(self._secret.namespace, self._secret.service)}."
+                    )
+                    raise Denied(failure.code, f"{failure.message} {advice}") from None
                 raise
             self._warn("login cannot be refreshed again", failure)
         finally:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Sequence
 
 from mcpfleet.auth.oauth.tokens import Client, Token
 from mcpfleet.protocol.errors import NotTaken
@@ -26,6 +27,9 @@ class Renewing(ABC):
     @abstractmethod
     async def _obtain(self) -> None:
         """Appends to `_tokens`, or raises `Failure`."""
+
+    @abstractmethod
+    def scope_advice(self, scopes: Sequence[str]) -> str: ...
 
     def _renew_early(self) -> None:
         """Renews in the background, while the call that found the token due goes ahead with it."""

@@ -19,6 +19,9 @@ ASSUMED_LIFETIME = 3600
 
 _ACCESS_TOKEN = r"^[!-~]{1,16384}$"  # It goes into a header.
 
+_CLIENT_ERRORS = ("invalid_client", "invalid_request", "incorrect_client_credentials")
+"""After one of these, the other way to send the client's secret is tried. The last is GitHub's."""
+
 
 class Private(BaseModel):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True, allow_inf_nan=False)
@@ -122,7 +125,7 @@ class TokenClient:
                 )
             failure = refusal(reply, f"The token request to {bare(endpoint)}", hidden)
             code = failure.code if isinstance(failure, Denied) else None
-            if reply.status != 401 and code not in ("invalid_client", "invalid_request"):
+            if reply.status != 401 and code not in _CLIENT_ERRORS:
                 raise failure
             failures.append(failure)
         raise failures[0]

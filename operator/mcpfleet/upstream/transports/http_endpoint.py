@@ -11,6 +11,7 @@ from yarl import URL
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.net.http_client import HttpClient, let_go
 from mcpfleet.net.http_pool import ClientResponse
+from mcpfleet.protocol.challenges import missing_scopes
 from mcpfleet.protocol.errors import NotTaken, RpcError, excerpt
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import HttpTarget
@@ -57,7 +58,7 @@ class HttpEndpoint:
                 if method == "POST":
                     self.url = at
                 return response
-            refusal = await read_refusal(response, self.target.bridged)
+            refusal = await read_refusal(response, self.target)
             if refusal.is_redirect:
                 at = _redirected(at, refusal.location)
             elif renewed or not (renewed := await self._renew_token(refusal, sent)):
@@ -78,7 +79,7 @@ class HttpEndpoint:
             response = await self.client.request("POST", at, sent, body)
             if response.status < 300:
                 return response
-            refusal = await read_refusal(response, self.target.bridged)
+            refusal = await read_refusal(response, self.target)
             if self.target.bridged:  # A bridge never passes on a status of its server.
                 raise refusal.error
             if not await self._refuses_too(refusal, harmless(), at, sent):
@@ -115,7 +116,7 @@ class HttpEndpoint:
         async with asyncio.timeout(_CHECK_SECONDS):
             response = await self.client.request("POST", at, sent, request.body)
             if response.status >= 300:
-                return await read_refusal(response, self.target.bridged)
+                return await read_refusal(response, self.target)
         let_go(response)
         return None
 
@@ -138,7 +139,7 @@ class HttpEndpoint:
     async def _renew_token(self, refusal: HttpRefusal, sent: Mapping[str, str]) -> bool:
         """Whether there is a new token to try."""
         credentials = self.target.credentials
-        if refusal.status != 401 or not credentials:
+        if refusal.status != 401 or not credentials or missing_scopes(refusal.challenge) is not None:
             return False
         return await credentials.rejected(sent["Authorization"], refusal.challenge)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mcpfleet.net.http_client import read_body
 from mcpfleet.net.http_pool import ClientResponse
 from mcpfleet.protocol import messages
+from mcpfleet.protocol.challenges import missing_scopes
 from mcpfleet.protocol.errors import (
     METHOD_NOT_FOUND,
     HttpServerError,
@@ -19,6 +20,7 @@ from mcpfleet.protocol.errors import (
     excerpt,
 )
 from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.targets import HttpTarget
 
 LONGEST_RETRY_AFTER = 3600.0
 _MAX_ERROR_BYTES = 1 << 20
@@ -73,18 +75,32 @@ class HttpRefusal(NamedTuple):
         return self.error
 
 
-async def read_refusal(response: ClientResponse, bridged: bool) -> HttpRefusal:
+async def read_refusal(response: ClientResponse, target: HttpTarget) -> HttpRefusal:
     body = b""
     with suppress(Failure):
         body = await read_body(response, _MAX_ERROR_BYTES)
     error, headers = _rpc_error(body, response.status), response.headers
+    challenge = ", ".join(headers.getall("WWW-Authenticate", ()))
+    scopes = missing_scopes(challenge) if response.status in (401, 403) else None
     return HttpRefusal(
         response.status,
         error.code if error else None,
         headers.get("Location", ""),
-        ", ".join(headers.getall("WWW-Authenticate", ())),
-        _explain(response, body, error, bridged),
+        challenge,
+        _explain(response, body, error, target.bridged) if scopes is None else _lacking(scopes, target),
     )
+
+
+def _lacking(scopes: list[str], target: HttpTarget) -> Failure:
+    needed = (
+        f"the scope{'s' * (len(scopes) > 1)} {' '.join(scopes)}"
+        if scopes
+        else "a scope that it does not name"
+    )
+    advice = (
+        target.credentials.scope_advice(scopes) if target.credentials else "Put such a token in spec.headers."
+    )
+    return Failure("Forbidden", f"The server needs a token with {needed} (insufficient_scope). {advice}")
 
 
 def _explain(
