@@ -697,6 +697,108 @@ spec:
                 type: object
                 description: Quotas on calls.
                 x-kubernetes-map-type: atomic
+              access:
+                items:
+                  properties:
+                    subjects:
+                      items:
+                        properties:
+                          kind:
+                            description: As in a RoleBinding.
+                            enum:
+                            - User
+                            - Group
+                            - ServiceAccount
+                            type: string
+                          name:
+                            description: The name of the user, group or ServiceAccount.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                            type: string
+                            description: 'A ServiceAccount''s namespace. Default: the service''s own.'
+                          apiGroup:
+                            type: string
+                            description: Accepted, so that a RoleBinding's subjects can be copied. It has no effect.
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      maxItems: 64
+                      type: array
+                      description: 'Whom the rule is for. Default: every caller.'
+                    tools:
+                      items:
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      type: array
+                      description: Globs of tool names. A rule with no tools, prompts or resources covers them all.
+                    prompts:
+                      items:
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      type: array
+                      description: Globs of prompt names.
+                    resources:
+                      items:
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      type: array
+                      description: Globs of resource URIs.
+                    readOnly:
+                      description: 'Of the tools, the rule covers only those that declare readOnlyHint. Default:
+                        false.'
+                      type: boolean
+                    when:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      description: A CEL expression over arguments, tool and caller, which must be true for the
+                        rule to match.
+                    approvers:
+                      items:
+                        properties:
+                          kind:
+                            description: As in a RoleBinding.
+                            enum:
+                            - User
+                            - Group
+                            - ServiceAccount
+                            type: string
+                          name:
+                            description: The name of the user, group or ServiceAccount.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                            type: string
+                            description: 'A ServiceAccount''s namespace. Default: the service''s own.'
+                          apiGroup:
+                            type: string
+                            description: Accepted, so that a RoleBinding's subjects can be copied. It has no effect.
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      description: One of these must approve each call that the rule matches.
+                  type: object
+                maxItems: 32
+                type: array
+                description: Rules that narrow what RBAC grants. Once it is set, a call needs a rule that matches.
             type: object
             x-kubernetes-validations:
             - message: set url, command, image or serviceRef

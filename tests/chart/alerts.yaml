@@ -158,3 +158,17 @@ tests:
             exp_annotations:
               summary: Audit lines were lost.
               description: b dropped audit lines, because its stdout was blocked.
+
+  - name: an approval is left waiting, and another is decided in time
+    interval: 1m
+    input_series:
+      - {series: 'mcpfleet_approvals_pending{namespace="ops", name="db", instance="a"}', values: 1x20}
+      - {series: 'mcpfleet_approvals_pending{namespace="ops", name="ci", instance="a"}', values: 1x5 stale}
+    alert_rule_test:
+      - alertname: McpApprovalsWaiting
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ops, name: db}
+            exp_annotations:
+              summary: Calls are waiting for approval.
+              description: Calls to ops/db have waited for approval for 15 minutes.

@@ -37,7 +37,21 @@ def test_every_route_answers_as_described_and_shows_no_credential(operator, name
     from openapi_schema_validator import OAS31Validator
     from openapi_spec_validator import validate
 
-    token = namespace.caller()
+    approver = namespace.account()
+    namespace.grant(approver)
+    token, asker = namespace.token(approver), namespace.caller()
+    namespace.apply(
+        "ruled", maps.spec | {"access": [{"approvers": [approver]}], "timeouts": {"call": "100ms"}}
+    )
+    namespace.wait("ruled")
+    waiting = []
+    for number in range(2):
+        params = {"name": "ruled_route", "arguments": {"n": number}}
+        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        reply = http.post(
+            operator.endpoint(namespace), json=call, headers={"Authorization": f"Bearer {asker}"}
+        )
+        waiting.append(reply.json()["result"]["_meta"]["mcpfleet.dev/error"]["approval"])
     description = operator.rest("/openapi.json", token).json()
     validate(description)
 
@@ -49,6 +63,9 @@ def test_every_route_answers_as_described_and_shows_no_credential(operator, name
     for template, operations in description["paths"].items():
         ((method, operation),) = operations.items()
         path = template.format(namespace=namespace, name="maps")
+        if operation["operationId"] in ("approve", "deny"):
+            path = template.format(namespace=namespace, name=waiting.pop())
+        path += "?tool=maps_route" if operation["operationId"] == "canI" else ""
         forms = [each["schema"]["enum"] for each in operation["parameters"] if each["name"] == "as"]
         for query in [f"?as={form}" for form in forms[0]] if forms else [""]:
             response = operator.rest(path + query, token, method)

@@ -89,6 +89,14 @@ groups:
 
   - name: mcpfleet.operator
     rules:
+      - alert: McpApprovalsWaiting
+        expr: max by (namespace, name) (mcpfleet_approvals_pending) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls are waiting for approval.
+          description: "Calls to {{ $labels.namespace }}/{{ $labels.name }} have waited for approval for 15 minutes."
+
       - alert: McpfleetAbsent
         expr: absent(mcpfleet_leader)
         for: 5m

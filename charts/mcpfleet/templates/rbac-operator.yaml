@@ -13,6 +13,8 @@ rules:
   - {apiGroups: [mcpfleet.dev], resources: [mcpservices], verbs: [get, list, watch]}
   # How it is doing.
   - {apiGroups: [mcpfleet.dev], resources: [mcpservices/status], verbs: [patch]}
+  # Calls that wait for approval.
+  - {apiGroups: [mcpfleet.dev], resources: [mcpapprovals], verbs: [get, list, create, patch, delete]}
   # Each change of state.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # Values that a spec refers to. Only metadata is watched, to notice a rotation.

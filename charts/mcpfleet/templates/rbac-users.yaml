@@ -26,6 +26,8 @@ rules:
   - apiGroups: [mcpfleet.dev]
     resources: [mcpservices]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  # Only the operator writes these, and their arguments are encrypted.
+  - {apiGroups: [mcpfleet.dev], resources: [mcpapprovals], verbs: [get, list, watch]}
   # An admin can grant only the rights that they hold.
   - {apiGroups: [mcpfleet.dev], resources: [mcpservices/call, mcpservices/borrow], verbs: [create]}
 {{- end }}

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
+from mcpfleet.api.access import AccessRule
 from mcpfleet.api.auth import Auth
 from mcpfleet.api.base import DnsLabel, Duration, FreeForm, Model, rule, rules
 from mcpfleet.api.names import TransportType
@@ -207,6 +208,8 @@ class McpServiceSpec(Model):
     """Which tools the agent sees."""
     limits: Limits = Field(default_factory=Limits)
     """Quotas on calls."""
+    access: list[AccessRule] | None = Field(None, max_length=32)
+    """Rules that narrow what RBAC grants. Once it is set, a call needs a rule that matches."""
 
     @property
     def chosen_transport(self) -> TransportType | None:

@@ -48,11 +48,11 @@ class Controller:
         self._fleet = fleet
         # It has no limit on workers, so that a backlog cannot put off the check that ends a loan.
         self._queue = WorkQueue("reconcile")
-        self._events = Events(kube)
+        self.events = Events(kube)
         self._sources = Sources(kube, scopes, self._queue.add)
         self._runner = make_runner(self._queue)
         self._keyring = Keyring(policy, LoginSecrets(kube), lambda: election.leading)
-        self.writer = StatusWriter(kube, fleet, election, self._events)
+        self.writer = StatusWriter(kube, fleet, election, self.events)
         self._resolver = Resolver(self._sources, self._keyring, self._runner, lends)
         self._reconciler = Reconciler(self._queue, fleet, self._resolver, self.writer)
         self._informers = [*self._sources.informers, *address_index.informers]
@@ -76,7 +76,7 @@ class Controller:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._queue.run(self._reconciler.reconcile))
-            tasks.create_task(self._events.run())
+            tasks.create_task(self.events.run())
             for informer in self._informers:
                 tasks.create_task(informer.run())
             if isinstance(self._runner, Workloads):

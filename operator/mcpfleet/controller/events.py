@@ -38,15 +38,15 @@ class Events:
             reason = status.get("reason") or str(now.state).title()
             detail = next((it.message for it in now.conditions.values() if it.reason == reason), "")
             change = f"{before.state} -> {now.state}" if before.state else str(now.state)
-            self._post(key, uid, now.state in _TROUBLE, reason, f"{change}: {detail}" if detail else change)
+            self.post(key, uid, now.state in _TROUBLE, reason, f"{change}: {detail}" if detail else change)
         drift, earlier = now.conditions.get(DRIFT), before.conditions.get(DRIFT)
         if drift and drift.status == "True" and (earlier is None or earlier[:3] != drift[:3]):
-            self._post(key, uid, True, DRIFT, drift.message)
+            self.post(key, uid, True, DRIFT, drift.message)
         rules, earlier = now.conditions.get("Accepted"), before.conditions.get("Accepted")
         if rules and rules.reason == UNMATCHED_RULES and (earlier is None or earlier[:3] != rules[:3]):
-            self._post(key, uid, True, UNMATCHED_RULES, rules.message)
+            self.post(key, uid, True, UNMATCHED_RULES, rules.message)
 
-    def _post(self, key: Key, uid: str, warning: bool, reason: str, message: str) -> None:
+    def post(self, key: Key, uid: str, warning: bool, reason: str, message: str) -> None:
         namespace, name = key
         allowed = self._per_namespace.admit((namespace, warning)) and self._overall.admit(warning)
         if not allowed or self._queue.full():

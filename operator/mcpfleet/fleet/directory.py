@@ -10,7 +10,8 @@ from operator import attrgetter
 from mcp.shared.uri_template import UriTemplate
 
 from mcpfleet.api.names import mcp_path
-from mcpfleet.fleet.catalogue.listing import HEAD_LENGTH
+from mcpfleet.fleet.access.rules import Identity
+from mcpfleet.fleet.catalogue.listing import HEAD_LENGTH, Listing
 from mcpfleet.fleet.catalogue.naming import listed_names, prefix_of
 from mcpfleet.fleet.index import ANY_RESOURCE, TEMPLATE_HEAD, UNKNOWN_TOOLS, Index, Mark
 from mcpfleet.fleet.service import Service
@@ -38,10 +39,18 @@ class Unresolved(Exception):
 class Directory:
     """An agent's endpoint."""
 
-    __slots__ = ("_index", "_services", "granted")
+    __slots__ = ("_caller", "_index", "_services", "granted")
     prefixed = True
 
-    def __init__(self, services: Mapping[str, Service], index: Index, granted: frozenset[str] | None) -> None:
+    def __init__(
+        self,
+        services: Mapping[str, Service],
+        index: Index,
+        granted: frozenset[str] | None,
+        caller: Identity | None,
+    ) -> None:
+        """With no `caller`, it shows nothing of a service that has access rules."""
+        self._caller = caller
         self._index = index
         self._services = services
         self.granted = granted
@@ -54,6 +63,13 @@ class Directory:
 
     def get(self, name: str) -> Service | None:
         return self._services.get(name) if self.granted is None or name in self.granted else None
+
+    def listing(self, service: Service) -> Listing:
+        """What this caller is shown of a service. Every list and suggestion comes from here."""
+        return service.policy.listing_for(self._caller) if service.rules else service.listing
+
+    def may_read(self, service: Service, uri: str) -> bool:
+        return not service.rules or service.policy.allows_outright(self._caller, RESOURCES, uri)
 
     def _having(self, *marks: Mark) -> list[Service]:
         index, granted = self._index, self.granted
@@ -79,7 +95,12 @@ class Directory:
     def _bare(self, kind: ListKind, name: str) -> tuple[Service, str]:
         having, unknown = self._having((kind, name)), self._having(UNKNOWN_TOOLS)
         serving = [service for service in having if name in service.listing.of(kind)]
-        candidates = (listed for service in serving for listed in listed_names(service.name, [name]))
+        candidates = (
+            listed
+            for service in serving
+            if name in self.listing(service).of(kind)
+            for listed in listed_names(service.name, [name])
+        )
         if len(having) > 1:
             raise Unresolved("Ambiguous", f"Several services have {name!r}. Use its full name.", candidates)
         if unknown:
@@ -96,7 +117,7 @@ class Directory:
         if kind is TOOLS and len(among) == 1 and own in among[0].drifted:
             message = f"The tool {name!r} is new or has changed since it was pinned. It is withheld for now."
             return Unresolved("ToolDrifted", message)
-        pairs = (pair for service in among for pair in service.listing.names(kind).items())
+        pairs = (pair for service in among for pair in self.listing(service).names(kind).items())
         listed: dict[str, list[str]] = {}
         for full, short in islice(pairs, _COMPARED):
             listed.setdefault(short[:_COMPARED_LENGTH], []).append(full if self.prefixed else short)
@@ -129,8 +150,8 @@ class SingleService(Directory):
     __slots__ = ("service",)
     prefixed = False
 
-    def __init__(self, service: Service) -> None:
-        super().__init__({service.name: service}, Index(), frozenset([service.name]))
+    def __init__(self, service: Service, caller: Identity) -> None:
+        super().__init__({service.name: service}, Index(), frozenset([service.name]), caller)
         self.service = service
 
     def resolve(self, kind: ListKind, name: str) -> tuple[Service, str]:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from mcpfleet.api.names import STORE_NAMESPACE
 from mcpfleet.api.spec import SessionMode
 from mcpfleet.api.status import McpServiceStatus
+from mcpfleet.fleet.access.rules import Identity, checked
 from mcpfleet.fleet.backends.borrowing import on_loan
 from mcpfleet.fleet.backends.shared import SharedBackend
 from mcpfleet.fleet.desired import Blocked, Borrowed, Desired, Key
@@ -62,14 +63,18 @@ class Fleet:
             self._names[namespace] = frozenset(self._agents[namespace])
         return self._names.get(namespace, _NONE)
 
-    def directory(self, namespace: str, granted: frozenset[str] | None) -> Directory:
-        return Directory(self._agents.get(namespace, {}), self._indexes.get(namespace, _NO_INDEX), granted)
+    def directory(
+        self, namespace: str, granted: frozenset[str] | None, caller: Identity | None = None
+    ) -> Directory:
+        return Directory(
+            self._agents.get(namespace, {}), self._indexes.get(namespace, _NO_INDEX), granted, caller
+        )
 
-    def single(self, namespace: str, name: str) -> Directory:
-        return SingleService(self._services[namespace, name])
+    def single(self, namespace: str, name: str, caller: Identity) -> Directory:
+        return SingleService(self._services[namespace, name], caller)
 
     def apply(self, desired: Desired, stored: McpServiceStatus | None = None) -> None:
-        service = self._services.get(desired.key)
+        desired, service = checked(desired), self._services.get(desired.key)
         if service and service.desired.uid != desired.uid:
             self.remove(desired.key)
         elif service and service.desired == desired and service.desired.ready_at == desired.ready_at:

@@ -6,8 +6,10 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, Protocol
 
+from mcpfleet.api.access import AccessRule
 from mcpfleet.api.spec import McpServiceSpec, SessionMode
 from mcpfleet.api.status import McpServiceStatus
+from mcpfleet.fleet.access.policy import AccessPolicy
 from mcpfleet.fleet.backends.borrowing import OWNERS_TROUBLE
 from mcpfleet.fleet.backends.shared import SharedBackend
 from mcpfleet.fleet.catalogue.served import ServedCatalogue
@@ -20,7 +22,7 @@ from mcpfleet.fleet.supervisor.diagnosis import Step
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.catalogue import Catalogue
-from mcpfleet.upstream.entries import KINDS, PROMPTS, Entry
+from mcpfleet.upstream.entries import KINDS, PROMPTS, TOOLS, Entry
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +76,9 @@ class Service:
         self.served = ServedCatalogue(self.name, budget, read_by_owner=self.uses_owners_backend)
         self.listing = self.served.listing
         self.instructions: str | None = None
+        self.rules: list[list[AccessRule]] = []
+        """`spec.access` of its owner and of itself, where they have one."""
+        self._policy: AccessPolicy | None = None
         self._shown: dict[str, str] = {}
         self._announced: tuple[Any, ...] = ()
 
@@ -107,10 +112,21 @@ class Service:
     def drifted(self) -> Sequence[str]:
         return self.served.view.drifted
 
+    @property
+    def policy(self) -> AccessPolicy:
+        """`rules`, bound to the catalogue. It is made on first use."""
+        if not self._policy or self._policy.listing is not self.listing:
+            catalogue = self.backend.snapshot().catalogue
+            services = [(each.desired, each.tools) for each in (self.owner, self) if each]
+            self._policy = AccessPolicy(self.listing, catalogue.of(TOOLS) if catalogue else (), services)
+        return self._policy
+
     def update(self, desired: Desired, terms: Desired) -> None:
         """`terms` is what its backend follows."""
         self.desired = desired
         self.derived.clear()
+        specs = [self.owner.desired.spec, desired.spec] if self.owner else [desired.spec]
+        self.rules, self._policy = [spec.access for spec in specs if spec.access is not None], None
         before, self._per_caller = self._per_caller, terms.spec.session is SessionMode.PER_CALLER
         if before and not self._per_caller:
             self.sessions_ended_at = monotonic()
@@ -161,6 +177,7 @@ class Service:
         now = (
             *(health.state, health.reason, health.message, snapshot.settled, snapshot.refreshed_at),
             *(snapshot.server_info, self.listing, desired.generation, desired.annotations, desired.labels),
+            self.rules,
         )
         if now == self._announced:
             return

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
+from mcpfleet.api.approval import McpApprovalSpec, McpApprovalStatus
 from mcpfleet.api.names import GROUP, PLURAL
+from mcpfleet.fleet.desired import Desired
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +35,12 @@ class Refused(Exception):
         self.retry_after = retry_after
 
 
-Right = Literal["call", "get", "list"]
-_GRANTS = {"call": f"create on {PLURAL}/call", "get": f"get on {PLURAL}", "list": f"list on {PLURAL}"}
+Right = Literal["call", "get", "list", "update"]
 
 
 def forbidden(caller: Caller, right: Right, namespace: str) -> Refused:
-    grant = f"{_GRANTS[right]} (group {GROUP}) in the namespace {namespace}"
+    verb = f"create on {PLURAL}/call" if right == "call" else f"{right} on {PLURAL}"
+    grant = f"{verb} (group {GROUP}) in the namespace {namespace}"
     return Refused(403, f"{caller.username} may not do this. It takes the RBAC grant {grant}.")
 
 
@@ -79,6 +81,40 @@ class Replicas(Protocol):
         """Frees `name` if `holder` still has it."""
 
 
+class Approval(NamedTuple):
+    """An McpApproval, as it was when it was read."""
+
+    namespace: str
+    name: str
+    uid: str
+    version: str
+    created_at: str
+    spec: McpApprovalSpec
+    status: McpApprovalStatus
+
+
+class ApprovalStore(Protocol):
+    """Each method raises `Refused` when the store cannot be reached."""
+
+    async def get(self, namespace: str, name: str) -> Approval | None: ...
+
+    async def of(self, namespace: str) -> list[Approval]: ...
+
+    async def count(self, namespace: str, caller: str) -> tuple[int, int]:
+        """How many the namespace has, and how many of them are pending for `caller`, a digest."""
+
+    async def create(
+        self, service: Desired, name: str, spec: McpApprovalSpec, caller: str
+    ) -> Approval | None:
+        """None when one of that name exists."""
+
+    async def update(self, approval: Approval) -> bool:
+        """False when it has changed since it was read."""
+
+    async def delete(self, approval: Approval) -> bool:
+        """False when it has changed since it was read."""
+
+
 class Span(Protocol):
     @property
     def trace_id(self) -> str: ...
@@ -95,7 +131,7 @@ class Tracer(Protocol):
         """`parent` holds the caller's traceparent, tracestate and baggage, where it sent them."""
 
 
-class AuditLine(msgspec.Struct, gc=False, tag_field="event", tag="audit"):
+class AuditLine(msgspec.Struct, gc=False, tag_field="event", tag="audit", omit_defaults=True):
     """Never holds arguments or results."""
 
     time: datetime
@@ -109,6 +145,7 @@ class AuditLine(msgspec.Struct, gc=False, tag_field="event", tag="audit"):
     reason: str | None
     duration_ms: float
     trace_id: str | None
+    approver: str | None = None
 
 
 class Audit(Protocol):

@@ -1,5 +1,6 @@
 """State that is handed out and taken back: encrypted, bound to a purpose and a holder, and expiring."""
 
+import hmac
 import os
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -21,6 +22,11 @@ class Sealed(msgspec.Struct, array_like=True):
 class Seal:
     def __init__(self, key: bytes) -> None:
         self._cipher = AESGCM(key)
+        self._signing_key = hmac.digest(key, b"signing", "sha256")
+
+    def sign(self, text: str) -> str:
+        """A digest that only our replicas can work out."""
+        return hmac.digest(self._signing_key, text.encode(), "sha256").hex()
 
     def close(self, state: Sealed, holder: str) -> str:
         sealed = self.encrypt(msgspec.msgpack.encode(state), f"{type(state).__name__} {holder}")

@@ -10,8 +10,10 @@ from http import HTTPStatus
 from time import monotonic
 
 from mcpfleet.api import names
+from mcpfleet.fleet.access.evaluator import Evaluator
 from mcpfleet.fleet.directory import Directory
 from mcpfleet.fleet.registry import Fleet
+from mcpfleet.gateway.approvals.approvals import Approvals
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.http.bodies import REQUEST_BYTES, RequestCharge
 from mcpfleet.gateway.http.cors import Cors
@@ -22,12 +24,14 @@ from mcpfleet.gateway.mcp.streams import Streams
 from mcpfleet.gateway.peers import forwarding, handover
 from mcpfleet.gateway.peers.peers import Peers
 from mcpfleet.gateway.pipeline.dispatch import Dispatcher
-from mcpfleet.gateway.pipeline.pipeline import Pipeline
+from mcpfleet.gateway.pipeline.pipeline import Pipeline, PipelineParts
 from mcpfleet.gateway.pipeline.record import Recorder
 from mcpfleet.gateway.pipeline.suspended import SuspendedCalls
 from mcpfleet.gateway.pipeline.tickets import Tickets
-from mcpfleet.gateway.ports import Access, Audit, Caller, Refused, Replicas, Tracer, forbidden
-from mcpfleet.gateway.rest import views
+from mcpfleet.gateway.ports import Access, ApprovalStore, Audit, Caller, Refused, Replicas, Tracer, forbidden
+from mcpfleet.gateway.rest import routes, views
+from mcpfleet.gateway.rest.approvals import ApprovalViews
+from mcpfleet.gateway.rest.can_i import CanIView
 from mcpfleet.gateway.seal import Seal
 from mcpfleet.gateway.sessions import SessionStates
 from mcpfleet.net.http_connection import ServerLimits
@@ -56,8 +60,9 @@ class Gateway:
         origins: Sequence[str] = (),
         audit: Audit | None = None,
         tracer: Tracer | None = None,
+        approvals: ApprovalStore | None = None,
         catalogues: CatalogueMethods | None = None,
-        make_pipeline: Callable[[Peers, Dispatcher, Recorder], Pipeline] = Pipeline,
+        make_pipeline: Callable[[PipelineParts], Pipeline] = Pipeline,
         limits: ServerLimits | None = None,
     ) -> None:
         """A bridge gives its own `catalogues` and `make_pipeline`."""
@@ -70,10 +75,15 @@ class Gateway:
         self.suspended = SuspendedCalls()
         self._peers = peers = Peers(fleet, replicas, seal)
         dispatcher = Dispatcher(Tickets(seal, replicas.own), self.suspended, session_states)
-        pipeline, catalogues = (
-            make_pipeline(peers, dispatcher, self._recorder),
-            catalogues or CachedCatalogues(),
-        )
+        self._evaluator = Evaluator()
+        approving = Approvals(approvals, seal) if approvals else None
+        parts = PipelineParts(peers, dispatcher, self._recorder, self.suspended, self._evaluator, approving)
+        pipeline, catalogues = make_pipeline(parts), catalogues or CachedCatalogues()
+        self.rest_routes = [
+            *views.routes(fleet, access),
+            *CanIView(fleet, access, self._evaluator).routes,
+            *(ApprovalViews(fleet, access, approving, self._recorder).routes if approving else ()),
+        ]
         self._endpoint = Endpoint(
             pipeline, dispatcher, catalogues, self.streams, session_states, peers, seal, self._recheck
         )
@@ -104,6 +114,7 @@ class Gateway:
         await self._server.close(end - monotonic())
         self.suspended.close()
         await self._peers.forwarder.close()
+        await self._evaluator.close()
 
     def route(self, request: Request, caller: Caller) -> Awaitable[Response]:
         if match := _MCP_PATH.fullmatch(request.path):
@@ -127,7 +138,7 @@ class Gateway:
             if request.path == handover.PATH:
                 return self._handover.answer(request)
             if request.path == "/" and request.method == "GET":
-                return views.sign_of_life()
+                return routes.sign_of_life()
             caller = await self._access.authenticate(_token(request))
             request.admit()
             return await self.route(request, caller)
@@ -199,7 +210,7 @@ class Gateway:
         charge = RequestCharge(budget)
         try:
             charge.add(REQUEST_BYTES)
-            response = await views.handle(request, caller, self._fleet, self._access, charge)
+            response = await routes.handle(self.rest_routes, routes.RestRequest(request, caller, charge))
         finally:
             charge.release()
         if len(response.body) <= LARGE:
@@ -221,10 +232,10 @@ class Gateway:
         if granted is not None and not (only in granted if only else granted):
             raise forbidden(context.caller, "call", namespace)
         if not only:
-            return fleet.directory(namespace, granted)
+            return fleet.directory(namespace, granted, context.caller)
         if not fleet.get((namespace, only)):
             raise Refused(404, f"There is no service in {namespace} named {only}.")
-        return fleet.single(namespace, only)
+        return fleet.single(namespace, only, context.caller)
 
     async def _recheck(self, context: RequestContext) -> Directory:
         await self._access.authenticate(_token(context.http))

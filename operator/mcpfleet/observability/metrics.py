@@ -23,6 +23,10 @@ EVENTS = Counter("mcpfleet_events", "Kubernetes Events, and those that the rate 
 ACCESS_REVIEWS = Counter(
     "mcpfleet_access_reviews", "Questions to the API server about callers.", ["kind", "outcome"]
 )
+APPROVALS = Counter("mcpfleet_approvals", "Approvals requested and decided.", ["namespace", "event"])
+APPROVALS_PENDING = Gauge(
+    "mcpfleet_approvals_pending", "Calls that wait for approval.", ["namespace", "name"]
+)
 
 # A series that first appears at 1 shows no increase to Prometheus.
 for _outcome in ("ok", "error"):

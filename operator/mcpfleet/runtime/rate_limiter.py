@@ -19,11 +19,11 @@ class KeyedRateLimiter:
         """Seconds until the key has a token."""
         return self._buckets[key].wait(monotonic()) if key in self._buckets else 0
 
-    def take(self, key: Hashable = None) -> None:
+    def take(self, key: Hashable = None, cost: float = 1) -> None:
         now = monotonic()
         bucket = self._buckets.setdefault(key, TokenBucket(self._per_second, self._burst))
         bucket.wait(now)
-        bucket.take()
+        bucket.take(cost)
         if len(self._buckets) > self._sweep_at:
             self._buckets = {key: it for key, it in self._buckets.items() if it.wait(now, self._burst)}
             self._sweep_at = 1024 + 2 * len(self._buckets)

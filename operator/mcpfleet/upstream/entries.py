@@ -48,6 +48,13 @@ class Entry:
         return {"Mcp-Name": _name_header(self.key)} | mirrored
 
     @property
+    def read_only(self) -> bool:
+        """Whether a tool declares `readOnlyHint`."""
+        if b"readOnlyHint" not in self.json:
+            return False
+        return self.definition.get("annotations", {}).get("readOnlyHint") is True
+
+    @property
     def definition(self) -> dict[str, Any]:
         return msgspec.json.decode(self.json, type=dict[str, Any])
 

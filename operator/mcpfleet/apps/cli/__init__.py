@@ -22,6 +22,10 @@ COMMANDS = {
     "suspend": ("manage", "Disconnect a service until it is resumed."),
     "resume": ("manage", "Connect a suspended service."),
     "pin": ("pin", "Approve a service's tools as they are now."),
+    "can-i": ("can_i", "Say whether a tool may be called, and which rule decides."),
+    "approvals": ("approvals", "List the calls that wait for approval."),
+    "approve": ("approvals", "Let a waiting call run."),
+    "deny": ("approvals", "Refuse a waiting call."),
     "import": ("importing", "Turn an MCP client's config file into manifests."),
     "token": ("token", "Print a gateway token for an agent."),
     "connect": ("connect", "Serve an agent's tools on stdio, for a desktop client."),
@@ -47,7 +51,7 @@ class LazyGroup(click.Group):
         finally:
             gc.freeze()
             gc.enable()
-        command: click.Command = getattr(module, f"{cmd_name}_command")
+        command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
 
     def resolve_command(

@@ -17,6 +17,7 @@ from mcpfleet.apps.operator.settings import Address, CannotStart, Settings
 from mcpfleet.auth.callers.kubernetes import KubernetesAccess
 from mcpfleet.auth.callers.reviews import ReviewPolicy
 from mcpfleet.controller.address_index import AddressIndex
+from mcpfleet.controller.approvals import KubernetesApprovals
 from mcpfleet.controller.controller import Controller
 from mcpfleet.controller.local import LocalServers
 from mcpfleet.controller.replicas import LeaseReplicas, replica_id, shared_key
@@ -105,8 +106,17 @@ class Operator:
             self._take_signals,
         )
         audit = AuditLog() if settings.audit else None
+        approvals = KubernetesApprovals(
+            kube, settings.scopes, fleet, controller.events, lambda: election.leading
+        )
         gateway = Gateway(
-            fleet, access, replicas, origins=settings.allow_origin, audit=audit, tracer=self._tracer
+            fleet,
+            access,
+            replicas,
+            origins=settings.allow_origin,
+            audit=audit,
+            tracer=self._tracer,
+            approvals=approvals,
         )
         export_lost_lines("audit", lambda: audit.lost if audit else 0)
         export_lost_lines("log", lambda: log_sink().lost)
@@ -122,7 +132,7 @@ class Operator:
             stack.callback(audit.close)
         stack.push_async_callback(controller.close)
         stack.push_async_callback(replicas.leave)
-        parts = (controller, replicas, replicas.informer, certificate)
+        parts = (controller, approvals, replicas, replicas.informer, certificate)
         await stack.enter_async_context(self._running(*(part.run() for part in parts if part)))
         stack.push_async_callback(self._drain, gateway)
         stack.push_async_callback(election.resign)

@@ -21,6 +21,7 @@ _ATTRIBUTES = {
     "borrow": {"verb": "create", "subresource": "borrow"},
     "get": {"verb": "get"},
     "list": {"verb": "list"},
+    "update": {"verb": "update"},
 }
 
 Names = frozenset[str]

@@ -1,7 +1,7 @@
 """One service's part of each list, as callers get it."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 
 import msgspec
@@ -21,6 +21,7 @@ SERVICE_KEY = f"{GROUP}/service"
 NAME_KEY = f"{GROUP}/name"
 KEEP_LISTS_BELOW = 94 << 20
 """An encoded list is kept only while its namespace holds less than this, which leaves room for calls."""
+_NARROWED_KEPT = 32
 
 _decode = msgspec.json.Decoder(Fields).decode
 
@@ -32,20 +33,36 @@ class Listing:
         self,
         service: str,
         entries: Mapping[ListKind, Mapping[str, Entry]],
-        budget: Budget,
+        budget: Budget | None,
         masker: Masker | None = None,
         hidden: bool = False,
     ) -> None:
         self._service = service
         self._entries = entries
-        self._budget: Budget | None = budget
+        self._budget = budget
         self._masker = masker
         self.hidden = hidden
         """A suspended service is left out of lists, but no other service may answer to its tools' names."""
         self._names: dict[ListKind, dict[str, str]] = {}
         self._encoded: dict[tuple[ListKind, bool, bool], bytes] = {}
+        self._narrowed: dict[Hashable, Listing] = {}
+
+    def narrowed(self, key: Hashable, keep: Callable[[ListKind, Entry], bool]) -> "Listing":
+        """The entries that `keep` passes. The last few such listings are kept, each under its `key`."""
+        if (listing := self._narrowed.pop(key, None)) is None:
+            if len(self._narrowed) >= _NARROWED_KEPT:
+                self._narrowed.pop(next(iter(self._narrowed))).close()
+            entries = {
+                kind: {name: entry for name, entry in group.items() if keep(kind, entry)}
+                for kind, group in self._entries.items()
+            }
+            listing = Listing(self._service, entries, self._budget, self._masker, self.hidden)
+        self._narrowed[key] = listing
+        return listing
 
     def close(self) -> None:
+        while self._narrowed:
+            self._narrowed.popitem()[1].close()
         if self._budget:
             for encoded in self._encoded.values():
                 self._budget.uncache(encoded)

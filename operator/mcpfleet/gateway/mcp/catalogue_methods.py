@@ -56,7 +56,7 @@ class CachedCatalogues:
                     held.enter_context(context.charge.budget.sending_buffers(pieces[charged:]))
                     size, charged = 0, len(pieces)
                     await asyncio.sleep(0)
-                if entries := service.listing.encoded(kind, directory.prefixed, context.modern):
+                if entries := directory.listing(service).encoded(kind, directory.prefixed, context.modern):
                     pieces += (b",", entries) if len(pieces) > 1 else (entries,)
                     size += len(entries)
         return [*pieces, _MODERN_LIST_END if context.modern else b"]}"]
@@ -66,7 +66,7 @@ def describe(directory: Directory) -> Params:
     """The capabilities and instructions of an endpoint."""
     parts, room = [], MAX_INSTRUCTIONS
     for service in directory:
-        if (text := service.instructions) and len(text) <= room:
+        if (text := service.instructions) and len(text) <= room and directory.listing(service).fingerprints:
             room -= len(text)
             heading = f"## {service.name} (its tools start with {service.name}_)\n"
             parts.append(heading + text if directory.prefixed else text)

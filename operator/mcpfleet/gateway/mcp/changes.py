@@ -44,4 +44,7 @@ class Changes:
 
 def _look(service: Service) -> _Seen:
     health = service.health
-    return service.listing.fingerprints, health.reconnects if health.ready else None, service
+    fingerprints = service.listing.fingerprints
+    if service.rules:  # They change what a caller's lists hold.
+        fingerprints = {kind: hash((each, repr(service.rules))) for kind, each in fingerprints.items()}
+    return fingerprints, health.reconnects if health.ready else None, service

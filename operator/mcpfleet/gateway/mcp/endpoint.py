@@ -148,7 +148,8 @@ class Endpoint:
         if context.method == "resources/unsubscribe":
             return await self._update_session(context, uris=uris - {uri})
         try:
-            context.directory.resolve_uri(uri)
+            if not context.directory.may_read(context.directory.resolve_uri(uri), uri):
+                raise invalid("No rule in the service's spec.access lets you subscribe to this resource.")
         except Unresolved as unresolved:
             raise route.Unroutable(unresolved, context) from None
         return await self._update_session(context, uris=_within_limit(uris | {uri}))

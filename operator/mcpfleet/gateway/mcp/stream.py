@@ -117,7 +117,7 @@ class Stream:
         async with self._resolving:
             wanted = {}
             for uri in self.session_state.uris:
-                if service := self._service_for(uri):
+                if (service := self._service_for(uri)) and self.context.directory.may_read(service, uri):
                     wanted[uri] = service
                 await asyncio.sleep(0)
             return self._hold({} if self._ended else wanted)

@@ -145,7 +145,7 @@ class Streams:
         if uri and (streams := self._subscriptions.following(service, uri)):
             encoded = Notification(method, service.masked(params))
             for stream in streams:
-                if stream.covers(service):
+                if stream.covers(service) and stream.context.directory.may_read(service, uri):
                     stream.send(encoded)
 
     def _logged(self, service: Service, method: str, params: Fields) -> None:
@@ -155,6 +155,7 @@ class Streams:
             if (
                 not stream.context.modern
                 and stream.covers(service)
+                and not service.rules  # It could be about anything that the rules withhold.
                 and is_wanted(params, stream.session_state.level)
             ):
                 stream.context.writer.send(message)

@@ -1,35 +1,56 @@
 """What the stages share: the call, its possible outcomes, and the shape of a stage."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from mcpfleet.api.access import Subject
 from mcpfleet.fleet.backends.base import Backend
+from mcpfleet.fleet.desired import Key
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.pipeline.route import Route
+from mcpfleet.gateway.ports import Approval
 from mcpfleet.net.http_request import Response
 from mcpfleet.protocol.errors import RpcError
 from mcpfleet.protocol.messages import Fields, Params
 from mcpfleet.runtime.failure import Failure
 
 
+class ApprovalNeed(NamedTuple):
+    service: Key
+    """The service whose rules ask for it."""
+    approvers: list[Subject]
+
+
 class Call:
     """A routed request. Each attribute is set by one stage, and only read by the others."""
 
-    __slots__ = ("backend", "context", "deadline", "forwarded", "route", "server_state", "service")
+    forwarded = False
+    """Set by placement while another replica has the call."""
+    server_state: bytes | None = None
+    """Set on resuming: the `requestState` that the server itself gave, as JSON."""
+    approval_needs: tuple[ApprovalNeed, ...] = ()
+    """Set by authorization."""
+    approvals: Sequence[Approval] = ()
+    waited = 0.0
+    """Set once they are given: the approvals, and the seconds that they took."""
+    approver: str | None = None
+    """Set when the approvals have been used."""
 
     def __init__(self, context: RequestContext, route: Route, began: float) -> None:
         self.context = context
         self.route = route
         self.service = route.service
-        self.deadline = began + route.timeout
+        self._began = began
         self.backend: Backend = route.service.backend
         """Placement replaces it for a caller that has a connection of its own."""
-        self.forwarded = False
-        """Set by placement while another replica has the call."""
-        self.server_state: bytes | None = None
-        """Set on resuming: the `requestState` that the server itself gave, as JSON."""
+
+    @property
+    def deadline(self) -> float:
+        """An approver's time is not the server's."""
+        return self._began + self.waited + self.route.timeout
 
 
 @dataclass(slots=True)

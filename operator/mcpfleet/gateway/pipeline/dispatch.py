@@ -87,7 +87,7 @@ class Dispatcher:
         if input_requests.can_be_asked(context.capabilities):
             if not context.modern:
                 exchange.on_input_request = partial(self._put_on_the_stream, context)
-            elif not call.backend.modern:
+            elif call.approver or not call.backend.modern:
                 return self._attend(call, _Detached(exchange))
         return self._outcome(call, exchange, exchange.run())
 

@@ -73,7 +73,7 @@ class Exchange:
                     result = await call.backend.call(self)
                 except RpcError as error:
                     raise self._as_seen(error) from None
-                if not call.context.modern and "resultType" in result:
+                if "resultType" in result and (call.approver or not call.context.modern):
                     result = await legacy_rounds.complete(result, self)
         except TimeoutError:
             if self._deadline.paused:

@@ -1,4 +1,7 @@
-"""A modern server's `input_required` for a legacy caller: we ask the caller, and repeat the request."""
+"""Answers a modern server's `input_required` here: we ask the caller, and repeat the request.
+
+A legacy caller cannot repeat it, and an approved call must not be repeatable by its caller.
+"""
 
 import asyncio
 from contextlib import suppress

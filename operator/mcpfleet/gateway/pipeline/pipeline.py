@@ -1,6 +1,6 @@
 """The whole way of a call, from its route to its record.
 
-    authenticate -> route -> resume -> place -> admit -> backend -> filter -> record
+    authenticate -> route -> resume -> authorize -> approve -> place -> admit -> backend -> filter -> record
 
 The HTTP server has authenticated the caller, and has limited `context.directory` to what RBAC grants.
 To add a step, write a `Stage` in a file of its own and name it in `Pipeline.__init__`.
@@ -9,12 +9,17 @@ To add a step, write a `Stage` in a file of its own and name it in `Pipeline.__i
 import asyncio
 from collections.abc import Callable
 from time import monotonic
+from typing import NamedTuple
 
+from mcpfleet.fleet.access.evaluator import Evaluator
 from mcpfleet.fleet.service import Service
+from mcpfleet.gateway.approvals.approvals import Approvals
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.peers.peers import Peers
 from mcpfleet.gateway.pipeline import refusals, route
 from mcpfleet.gateway.pipeline.admit import Admit
+from mcpfleet.gateway.pipeline.approve import AwaitApproval, UseApproval
+from mcpfleet.gateway.pipeline.authorize import Authorize
 from mcpfleet.gateway.pipeline.call import (
     Call,
     Cancelled,
@@ -30,6 +35,7 @@ from mcpfleet.gateway.pipeline.dispatch import Dispatcher
 from mcpfleet.gateway.pipeline.place import PlaceByQuota, PlaceBySession
 from mcpfleet.gateway.pipeline.record import Recorder
 from mcpfleet.gateway.pipeline.resume import Resume
+from mcpfleet.gateway.pipeline.suspended import SuspendedCalls
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.net.http_request import Response
 from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError
@@ -39,18 +45,37 @@ from mcpfleet.runtime.failure import Failure
 _CRASHED = Refusal(RpcError(INTERNAL_ERROR, "The gateway failed."), may_have_run=True, from_server=True)
 
 
+class PipelineParts(NamedTuple):
+    """What the stages are built from."""
+
+    peers: Peers
+    dispatcher: Dispatcher
+    recorder: Recorder
+    suspended: SuspendedCalls
+    evaluator: Evaluator
+    approvals: Approvals | None
+
+
 class Pipeline:
     def __init__(
         self,
-        peers: Peers,
-        dispatcher: Dispatcher,
-        recorder: Recorder,
+        parts: PipelineParts,
         resolve: Callable[[RequestContext], route.Route] = route.resolve,
         explain: Callable[[Call, Failure, bool], Params] = refusals.explain,
     ) -> None:
         """A bridge brings its own way to `resolve` a request and to `explain` a failure."""
         self._resolve = resolve
-        self._stages = (Resume(peers, dispatcher), PlaceByQuota(peers), Admit(), PlaceBySession(peers))
+        peers, dispatcher, recorder, suspended, evaluator, approvals = parts
+        stages = (
+            Resume(peers, dispatcher),
+            Authorize(evaluator, can_approve=approvals is not None),
+            approvals and AwaitApproval(approvals, suspended),
+            PlaceByQuota(peers),
+            Admit(),
+            PlaceBySession(peers),
+            approvals and UseApproval(approvals),
+        )
+        self._stages = [stage for stage in stages if isinstance(stage, Stage)]
         self._dispatcher = dispatcher
         self._recorder = recorder
         self._explain = explain
@@ -94,7 +119,7 @@ class Pipeline:
             for stage in reversed(entered):
                 stage.leave(call, outcome or Cancelled())
             if outcome:
-                self._recorder.record(context, call.route, began, trace, outcome)
+                self._recorder.record(context, call.route, began, trace, outcome, call.approver)
 
         match outcome:
             case Result():

@@ -9,8 +9,9 @@ from mcpfleet.fleet.stats import OTHER_TOOLS
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.pipeline.call import Call, Forward, Outcome, Refusal, Result, Suspended
 from mcpfleet.gateway.pipeline.deadline import Overdue
+from mcpfleet.gateway.pipeline.refusals import Denied
 from mcpfleet.gateway.pipeline.route import Route, Unroutable
-from mcpfleet.gateway.ports import Audit, AuditLine, Caller, Span, Tracer
+from mcpfleet.gateway.ports import Approval, Audit, AuditLine, Caller, Span, Tracer
 from mcpfleet.protocol.errors import RpcError, Throttled
 from mcpfleet.protocol.messages import has_failed
 
@@ -50,6 +51,7 @@ class Recorder:
         began: float,
         trace: Trace | None,
         outcome: Outcome,
+        approver: str | None = None,
     ) -> None:
         if type(outcome) is Forward:
             return
@@ -78,8 +80,18 @@ class Recorder:
                 None if reason is None else str(reason),
                 round(seconds * 1000, 3),
                 _trace_id(trace or Trace(_parent_of(context), None)) if trace or not route else None,
+                approver,
             )
         )
+
+    def decided(self, approver: Caller, approval: Approval) -> None:
+        if self._audit:
+            spec, outcome = approval.spec, approval.status.phase.lower()
+            call = approval.namespace, spec.service, spec.method, spec.tool if spec.method in _NAMED else None
+            line = AuditLine(
+                datetime.now(UTC), spec.caller, None, *call, outcome, None, 0, None, approver.username
+            )
+            self._audit.record(line)
 
     def refused(self, caller: Caller | None, namespace: str | None, service: str | None, reason: str) -> None:
         """A request that was turned away before it was routed."""
@@ -98,7 +110,7 @@ def _describe(outcome: Outcome) -> tuple[str, str | int | None]:
     if not isinstance(outcome, Refusal):
         return "input_required" if isinstance(outcome, Suspended) else "cancelled", None
     match outcome.error:
-        case Unroutable() as error:
+        case Unroutable() | Denied() as error:
             return "refused", error.reason
         case RpcError() as error:
             return "error" if outcome.from_server else "refused", error.code

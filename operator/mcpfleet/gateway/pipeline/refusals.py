@@ -25,6 +25,14 @@ _OURS = (
 _SUSPENDED = (State.DISCONNECTING, State.DISCONNECTED)
 
 
+class Denied(Failure):
+    """A service's rules keep the call from running. The server's health has no part in it."""
+
+    def __init__(self, reason: str, message: str, approval: str | None = None) -> None:
+        super().__init__(reason, message)
+        self.approval = approval
+
+
 def explain(call: Call, failure: Failure, may_have_run: bool) -> Params:
     """A tool's error result, which clients show to a model. For other methods it raises `RpcError`."""
     error = _error(call.service, failure, may_have_run)
@@ -39,6 +47,12 @@ def explain(call: Call, failure: Failure, may_have_run: bool) -> Params:
 
 def _error(service: Service, failure: Failure, may_have_run: bool) -> RpcError:
     health = service.health
+    if isinstance(failure, Denied):
+        facts = {"reason": failure.reason, "state": health.state, "retryAfter": None, "mayHaveRun": False}
+        message = f"The call to the service {service.name} was not run ({failure.reason}). {failure.message}"
+        return RpcError(
+            INTERNAL_ERROR, message, facts | ({"approval": failure.approval} if failure.approval else {})
+        )
     retry_after = None
     if isinstance(failure, Throttled):
         retry_after = failure.retry_after

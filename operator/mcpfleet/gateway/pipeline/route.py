@@ -35,7 +35,7 @@ class Unroutable(RpcError):
 
 
 class Route:
-    __slots__ = ("kind", "name", "service", "timeout", "unresolved")
+    __slots__ = ("key", "kind", "name", "service", "timeout", "unresolved")
 
     def __init__(
         self, service: Service, kind: ListKind | None, name: str, unresolved: Unroutable | None = None
@@ -45,6 +45,8 @@ class Route:
         """None when the name is not looked up in the catalogue."""
         self.name = name
         """As the service's own endpoint lists it."""
+        self.key = service.listing.of(kind)[name].key if kind else name
+        """The server's own name, or a URI. This is what is authorized, so the call goes to nothing else."""
         self.unresolved = unresolved
         """Set when the name is unknown, but this service is down and may turn out to have it."""
         spec = service.settings
@@ -64,7 +66,7 @@ class Route:
                 params["name"] = self.name
             return {"Mcp-Name": encode_header_value(self.name)} if context.name else {}
         entry = self.service.listing.of(self.kind).get(self.name)
-        if entry is None:
+        if entry is None or entry.key != self.key:
             gone = Unresolved("NotFound", f"{self.name!r} is no longer served. Nothing was run.")
             raise Unroutable(gone, context)
         if context.method == "completion/complete":

@@ -66,6 +66,33 @@ def _schemas() -> Json:
     }
 
 
+def _access_paths(namespace: Json, call: str) -> Json:
+    def query(**descriptions: str) -> list[Json]:
+        return [_parameter(name, "query", text, _TEXT) for name, text in descriptions.items()]
+
+    question = query(
+        tool="The tool's name.",
+        arguments="The call's arguments as JSON, for rules with a condition.",
+        user="Someone else to ask about. This takes update on mcpservices.",
+        groups="That user's groups, one to a line.",
+    )
+    answer = _record(answer={"enum": ["yes", "no", "with approval", "depends"]}, reasons=_array(_TEXT))
+    approval = _record(name=_TEXT, caller=_TEXT, tool=_TEXT, arguments=_TEXT, phase=_TEXT, may_decide=_FLAG)
+    decision = [namespace, _parameter("name", "path", "The McpApproval.", _LABEL)]
+    decision += query(reason="What to tell the caller.", uid="Decide only if the approval has this uid.")
+    can_i = _operation("canI", "Whether a tool may be called", call, answer, namespace, *question)
+    listing = _operation("listApprovals", "Approvals that concern you", call, _array(approval), namespace)
+    return {
+        "/agents/{namespace}/can-i": {"get": can_i},
+        "/agents/{namespace}/approvals": {"get": listing},
+    } | {
+        f"/agents/{{namespace}}/approvals/{{name}}/{action}": {
+            "post": _operation(action, f"{action.title()} a waiting call", call, approval, *decision)
+        }
+        for action in ("approve", "deny")
+    }
+
+
 def _paths() -> Json:
     namespace = _parameter("namespace", "path", "The agent.", _LABEL)
     name = _parameter("name", "path", "The McpService.", _LABEL)
@@ -99,6 +126,7 @@ def _paths() -> Json:
         "/agents/{namespace}/services/{name}/tools": {"get": offer},
         "/agents/{namespace}/tools": {"get": tools},
         "/agents/{namespace}/callable": {"get": names},
+        **_access_paths(namespace, call),
     }
 
 

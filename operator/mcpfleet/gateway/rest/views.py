@@ -1,7 +1,6 @@
 """The REST views: live ServiceInfo, tools, and the connection test."""
 
 import asyncio
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,21 +10,17 @@ from mcpfleet.api import names
 from mcpfleet.api.info import Json, service_info
 from mcpfleet.api.redact import redacted
 from mcpfleet.api.tools import tool_digest
+from mcpfleet.fleet.catalogue.listing import Listing
 from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.fleet.supervisor.diagnosis import Step
-from mcpfleet.gateway.http.bodies import RequestCharge
-from mcpfleet.gateway.http.response_writer import JSON_HEADERS
-from mcpfleet.gateway.ports import Access, Caller, Refused, Right, forbidden
-from mcpfleet.gateway.rest import openapi
-from mcpfleet.net.http_request import Request, Response
+from mcpfleet.gateway.ports import Access, Refused, Right, forbidden
+from mcpfleet.gateway.rest.routes import AGENT, SERVICE, RestRequest, RestRoute, counted
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.single_flight import SingleFlight
 from mcpfleet.upstream.entries import TOOLS
 
-_AGENT = rf"/agents/(?P<namespace>{names.DNS_LABEL})"
-_SERVICE = rf"{_AGENT}/services/(?P<name>{names.DNS_LABEL})"
 # Other annotations stay out: kubectl's last-applied-configuration holds the whole spec.
 _ANNOTATIONS = (names.ORIGINAL_NAME, names.ORIGINAL_AGENT, names.RESTARTED_AT, names.REFRESHED_AT)
 _BETWEEN_PAUSES = 20
@@ -33,43 +28,18 @@ _NO_NAMES: frozenset[str] = frozenset()
 _checks: SingleFlight[list[Step]] = SingleFlight()
 
 
-async def handle(
-    request: Request, caller: Caller, fleet: Fleet, access: Access, charge: RequestCharge
-) -> Response:
-    if request.path == "/openapi.json" and request.method == "GET":
-        return _json(openapi.document())
-    for method, path, view in _ROUTES:
-        if match := re.fullmatch(f"{path}/?", request.path):
-            if request.method != method:
-                raise Refused(405, f"This route takes {method}.")
-            try:
-                data, message = await view(
-                    _Views(request, caller, fleet, access, charge), **match.groupdict()
-                )
-            except Unresolved as error:
-                data = {"reason": error.reason, "candidates": error.candidates}
-                status = 409 if error.reason == "Ambiguous" else 404
-                return _json({"success": False, "data": data, "message": str(error)}, status)
-            return _json({"success": True, "data": data, "message": message})
-    raise Refused(404, "There is no such route. MCP is at /agents/NAMESPACE/mcp; /openapi.json has the rest.")
+def routes(fleet: Fleet, access: Access) -> list[RestRoute]:
+    def bound(view: Any) -> Any:
+        return lambda request, **path: view(_Views(request, fleet, access), **path)
 
-
-def sign_of_life() -> Response:
-    """The one answer that takes no token."""
-    return _json({"success": True, "data": None, "message": "This is an mcpfleet gateway."})
-
-
-def _json(body: Json, status: int = 200) -> Response:
-    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    return Response(msgspec.json.encode(body), status, headers | JSON_HEADERS)
+    return [(method, path, bound(view)) for method, path, view in _ROUTES]
 
 
 class _Views:
     """What one request may see. Each view gives the envelope's data and message."""
 
-    def __init__(
-        self, request: Request, caller: Caller, fleet: Fleet, access: Access, charge: RequestCharge
-    ) -> None:
+    def __init__(self, rest: RestRequest, fleet: Fleet, access: Access) -> None:
+        request, caller, charge = rest
         self._query = request.query
         self._form = request.query.get("as", "info")
         if self._form not in ("info", "manifest", "status"):
@@ -118,43 +88,48 @@ class _Views:
         if not service.known:
             raise Refused(503, f"{name} has not listed its tools: {service.explain(service.health.message)}")
         drifted = set(service.drifted)
+        ruled = service.rules and await self._granted("update", namespace) is not None  # Editors review all.
         tools = []
         for tool, entry in sorted(service.offered.items()):
+            if ruled and not all(service.policy.covering(self._caller, TOOLS, entry.key)):
+                continue
             definition = entry.definition
             shown = msgspec.Raw(service.listing.masked(entry))
             digest = tool_digest(definition)
             item = {"name": tool, "digest": digest, "drifted": tool in drifted, "definition": shown}
             tools.append(self._charged(msgspec.Raw(msgspec.json.encode(item))))
             await _pause(len(tools))
-        return tools, _counted(tools, "tool")
+        return tools, counted(tools, "tool")
 
     async def tools(self, namespace: str) -> tuple[Any, str]:
         if within := self._query.get("service"):
             await self._service("call", namespace, within)
-            directory = self._fleet.directory(namespace, frozenset([within]))
+            directory = self._fleet.directory(namespace, frozenset([within]), self._caller)
         else:
             directory = await self._callable(namespace)
         if "name" in self._query:
             return [await _resolved(directory, self._query["name"])], "1 service"
-        groups = [_group(service, self._charged(_listed(service))) for service in directory]
-        return groups, _counted(groups, "service")
+        groups = [
+            _group(service, self._charged(_listed(directory.listing(service)))) for service in directory
+        ]
+        return groups, counted(groups, "service")
 
     async def callable(self, namespace: str) -> tuple[Any, str]:
         services = [service.name for service in await self._callable(namespace)]
-        return services, _counted(services, "service")
+        return services, counted(services, "service")
 
     async def _callable(self, namespace: str) -> Directory:
         granted = await self._granted("call", namespace)
         if granted == _NO_NAMES:
             raise forbidden(self._caller, "call", namespace)
-        return self._fleet.directory(namespace, granted)
+        return self._fleet.directory(namespace, granted, self._caller)
 
     async def _all(self, services: Iterable[Service], store_view: bool = False) -> tuple[Any, str]:
         items = []
         for service in services:
             items.append(self._charged(msgspec.Raw(msgspec.json.encode(self._one(service, store_view)))))
             await _pause(len(items))
-        return items, _counted(items, "service")
+        return items, counted(items, "service")
 
     def _charged(self, part: msgspec.Raw) -> msgspec.Raw:
         """Counts a part of the response, and its copy in the whole."""
@@ -204,12 +179,12 @@ class _Views:
 
 
 _ROUTES: list[tuple[str, str, Any]] = [
-    ("GET", _SERVICE, _Views.service),
-    ("GET", f"{_AGENT}/services", _Views.agent_services),
-    ("GET", f"{_AGENT}/tools", _Views.tools),
-    ("GET", f"{_AGENT}/callable", _Views.callable),
-    ("GET", f"{_SERVICE}/tools", _Views.offered),
-    ("POST", f"{_SERVICE}/check", _Views.check),
+    ("GET", SERVICE, _Views.service),
+    ("GET", f"{AGENT}/services", _Views.agent_services),
+    ("GET", f"{AGENT}/tools", _Views.tools),
+    ("GET", f"{AGENT}/callable", _Views.callable),
+    ("GET", f"{SERVICE}/tools", _Views.offered),
+    ("POST", f"{SERVICE}/check", _Views.check),
     ("GET", "/store/services", _Views.store_services),
 ]
 
@@ -220,12 +195,8 @@ async def _pause(done: int) -> None:
         await asyncio.sleep(0)
 
 
-def _counted(items: list[Any], noun: str) -> str:
-    return f"{len(items)} {noun}{'' if len(items) == 1 else 's'}"
-
-
-def _listed(service: Service) -> msgspec.Raw:
-    return msgspec.Raw(b"[%b]" % service.listing.encoded(TOOLS, prefixed=True, modern=True))
+def _listed(listing: Listing) -> msgspec.Raw:
+    return msgspec.Raw(b"[%b]" % listing.encoded(TOOLS, prefixed=True, modern=True))
 
 
 def _group(service: Service, tools: Any) -> Json:
@@ -250,5 +221,8 @@ async def _resolved(directory: Directory, name: str) -> Json:
     service, own = directory.resolve(TOOLS, name)
     if service.listing.hidden:
         raise Unresolved("NotFound", f"{service.name} is suspended, so its tools are not served.")
-    position = list(service.listing.names(TOOLS).values()).index(own)
-    return _group(service, [msgspec.json.decode(_listed(service), type=list[msgspec.Raw])[position]])
+    listing = directory.listing(service)
+    if own not in listing.of(TOOLS):
+        raise Refused(403, f"No rule in the spec.access of {service.name} lets you use {name[:200]!r}.")
+    position = list(listing.names(TOOLS).values()).index(own)
+    return _group(service, [msgspec.json.decode(_listed(listing), type=list[msgspec.Raw])[position]])
