@@ -1,6 +1,8 @@
 """The gateway's `Access`, by TokenReview and SubjectAccessReview."""
 
 import asyncio
+from collections.abc import Sequence
+from typing import Protocol
 
 from mcpfleet.auth.callers.grants import AccessRequest, Grants
 from mcpfleet.auth.callers.reviews import ReviewPolicy
@@ -17,11 +19,27 @@ def _unavailable() -> Refused:
     return Refused(503, "The Kubernetes API server cannot confirm this caller's access. Retry shortly.", 2)
 
 
+class Authenticator(Protocol):
+    """Finds the holder of one kind of token, other than a ServiceAccount's."""
+
+    def known(self, token: str) -> Caller | None:
+        """The holder, if the answer is cached and fresh. It runs on every request, with any kind of token."""
+
+    def recognizes(self, token: str) -> bool:
+        """Whether the token looks like one of this kind. No other authenticator is asked then."""
+
+    async def holder(self, token: str) -> Caller:
+        """Raises `Refused`, or `KubeError` when the API server cannot answer."""
+
+
 class KubernetesAccess:
     """Lets nobody in before `ready`: a replica that does not know its services yet would give wrong lists."""
 
-    def __init__(self, kube: Kube, policy: ReviewPolicy, ready: asyncio.Event) -> None:
+    def __init__(
+        self, kube: Kube, policy: ReviewPolicy, ready: asyncio.Event, others: Sequence[Authenticator] = ()
+    ) -> None:
         self._tokens = TokenAuthenticator(kube, policy)
+        self._others = others
         self._grants = Grants(kube, policy)
         self._ready = ready
         self._clock = policy.clock
@@ -29,9 +47,15 @@ class KubernetesAccess:
     async def authenticate(self, token: str) -> Caller:
         if caller := self._tokens.known(token):
             return caller
+        for other in self._others:
+            if caller := other.known(token):
+                return caller
         try:
             if not self._ready.is_set():
                 await within(self._ready.wait(), _START_UP_WAIT)
+            for other in self._others:
+                if other.recognizes(token):
+                    return await other.holder(token)
             return await self._tokens.holder(token)
         except TimeoutError:
             raise Refused(503, "This replica is still starting. Retry shortly.", 2) from None
