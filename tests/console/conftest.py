@@ -1,9 +1,11 @@
+import threading
 from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.console.harness import Console, open_browser, studio_server
+from tests.sdk.scripted import ScriptedServers
 from tests.support.waiting import TIMEOUT
 
 expect.set_options(timeout=TIMEOUT * 1000)
@@ -26,6 +28,15 @@ def start_console(tmp_path):
 def studio(tmp_path_factory):
     with studio_server(tmp_path_factory.mktemp("studio")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def scripted():
+    """`scripted("a", tool("b", ...))` is a new server with these tools."""
+    with ScriptedServers() as servers:
+        threading.Thread(target=servers.serve_forever, args=(0.05,), daemon=True).start()
+        yield servers.add
+        servers.shutdown()
 
 
 @pytest.fixture(scope="module")

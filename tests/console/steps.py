@@ -1,5 +1,8 @@
 """What a user does on a page, by the names that a screen reader would give."""
 
+import base64
+import json
+
 MARKUP = '<img src=x onerror="window.pwned=1"><script>window.pwned=1</script>'
 
 
@@ -30,3 +33,26 @@ def rows(page):
 
 def result(page):
     return page.get_by_role("region", name="Result")
+
+
+def call(page, arguments=None):
+    fill(page, arguments or {})
+    press(page, "Call tool")
+    return result(page)
+
+
+def structured(page):
+    return json.loads(field(page, "the structured result").text_content())
+
+
+def toast(page):
+    return page.locator(".toasts")
+
+
+def secret_values(namespace):
+    secrets = namespace.cluster.request("GET", f"/api/v1/namespaces/{namespace}/secrets")["items"]
+    return sorted(base64.b64decode(value).decode() for each in secrets for value in each["data"].values())
+
+
+def from_secret(variable, secret, key="token"):
+    return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}

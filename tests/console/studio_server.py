@@ -70,5 +70,10 @@ def easel() -> str:
     return "An easel"
 
 
+@server.resource("studio://canvas/{title}{?size}")
+def canvas(title: str, size: str = "small") -> str:
+    return f"A {size} canvas of {title}"
+
+
 if __name__ == "__main__":
     serve(server)

@@ -10,7 +10,8 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from tests.console.steps import field, fill, follow, press, rows, state
+from tests.console.steps import field, fill, follow, press, rows, state, toast
+from tests.support.operators import MCPFLEET
 from tests.support.servers import SAMPLE_TOOLS
 from tests.support.tools import AXE, npm_packages
 
@@ -32,11 +33,12 @@ def test_rows_follow_the_cluster_with_no_request_per_service(page, console, name
     asked = []
     page.on("request", lambda sent: "/api/" in sent.url and asked.append(sent.url))
     for number in range(101):
-        namespace.apply(f"idle-{number:03}", ASLEEP)
+        namespace.apply(f"idle-{number}", ASLEEP)
     expect(page.get_by_role("link", name="Disconnected 101")).to_be_visible()
     expect(rows(page)).to_have_count(100)
     press(page, "Next")
     expect(names(page)).to_have_text(["idle-100", "地图"])
+    expect(page.get_by_role("button", name="Next")).to_be_focused()
     namespace.delete("maps")
     expect(names(page)).to_have_text(["idle-100"])
     assert asked == []
@@ -88,7 +90,13 @@ def test_it_says_when_it_has_lost_its_connection(page, spare_cluster, spare_name
     console.start()
     expect(page.get_by_text("Open the link from your terminal")).to_be_visible()
     assert console.token != old
-    page.goto(f"{page.url}#token={console.token}")
+    other_tab = page.context.new_page()
+    other_tab.goto(console.link("/no/such/page") + ").")
+    expect(other_tab.get_by_text("There is no such page")).to_be_visible()
+    expect(state(page)).to_have_text("Initializing")
+    other_tab.goto(f"{console.url}/#token={old}")
+    expect(other_tab.get_by_text("No operator has picked these services up")).to_be_visible()
+    page.reload()
     expect(state(page)).to_have_text("Initializing")
 
 
@@ -103,12 +111,60 @@ def test_it_says_when_no_operator_stands_behind_the_states(
     expect(page.locator(".live")).to_be_visible()
 
     operator.stop()
-    expect(page.locator(".notice")).to_contain_text(re.compile("No operator answers.*refused", re.DOTALL))
+    expect(page.locator(".notice")).to_contain_text(re.compile("No operator is reporting.*has stopped"))
+    expect(rows(page)).to_contain_text(re.compile(r"Unknown\s*Was Healthy"))
     expect(page.locator(".live")).to_have_count(0)
     operator.start()
     expect(page.locator(".live")).to_be_visible()
     expect(page.locator(".notice")).to_have_count(0)
     assert "mcpfleet-caller" not in spare_namespace.kubectl("get", "serviceaccounts").stdout
+
+
+def test_each_namespace_is_judged_by_its_own_operators_lease(
+    page, spare_cluster, start_operator, start_console, scripted
+):
+    served, abandoned = spare_cluster.namespace(), spare_cluster.namespace()
+    operators = [start_operator("--namespace", each.name, wait=False) for each in (served, abandoned)]
+    console = start_console(spare_cluster.kubeconfig)
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(console.link(f"/connect?agent={served}"))
+    expect(page.get_by_text("No endpoint yet")).to_be_visible()
+    for each in (served, abandoned):
+        each.apply("web", scripted("route").spec)
+        each.wait("web")
+    expect(field(page, "the endpoint")).to_have_text(operators[0].endpoint(served))
+
+    operators[1].freeze()  # Its Lease runs out, as when it cannot reach the API server.
+    follow(page.get_by_role("banner"), "Fleet")
+    expect(page.locator(".notice")).to_contain_text(
+        f"No operator is reporting on {abandoned}The operator has"
+    )
+    expect(page.get_by_role("banner").get_by_text("No operator")).to_be_visible()
+    expect(page.get_by_role("link", name="Healthy 1")).to_be_visible()
+    expect(page.get_by_role("link", name="Unknown 1")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    operators[1].kill()
+    listed = subprocess.run([*MCPFLEET, "list", "-A"], env=spare_cluster.env, capture_output=True, text=True)
+    assert f"The status in {abandoned} is out of date" in listed.stderr
+    assert served.name not in listed.stderr
+
+    page.goto(console.link(f"/agents/{abandoned}/services/web"))
+    expect(state(page)).to_have_text("Unknown")
+    press(page, "Disconnect")
+    expect(toast(page)).to_have_text("Asked the operator to disconnect. It has not confirmed it.")
+
+    operators[0].stop()
+    moved = start_operator("--namespace", served.name)
+    page.goto(console.link(f"/connect?agent={served}"))
+    expect(field(page, "the endpoint")).to_have_text(moved.endpoint(served))
+
+
+def test_lapsed_credentials_are_not_taken_for_missing_roles(page, namespace, start_console):
+    console = start_console(namespace.kubeconfig("lapsed"))
+    page.goto(console.link())
+    expect(page.get_by_role("alert")).to_contain_text("does not accept your credentials. Log in again.")
+    page.goto(console.link(f"/agents/{namespace}/services/any"))
+    expect(page.get_by_role("heading", name="Your Kubernetes credentials have lapsed")).to_be_visible()
 
 
 def test_it_can_do_only_what_its_user_may(page, operator, namespace, new_namespace, sample, start_console):
@@ -154,7 +210,7 @@ def test_the_snippets_work(page, console, cluster, operator, namespace, sample):
     pod = next(each for each in yaml.safe_load_all(snippet.text_content()) if each["kind"] == "Pod")["spec"]
     token = namespace.token({"name": pod["serviceAccountName"]})
     follow(page, "Python SDK")
-    expect(snippet).to_contain_text("MCPStore")
+    expect(snippet).to_contain_text(f'setup_store(kubeconfig="{cluster.kubeconfig}", context="mcpfleet-dev")')
     env = {
         "MCPFLEET_URL": pod["containers"][0]["env"][0]["value"],
         "MCPFLEET_TOKEN": token,

@@ -1,6 +1,5 @@
 """Adding, using, editing and deleting services, in Chromium."""
 
-import base64
 import json
 import re
 
@@ -8,24 +7,21 @@ import yaml
 from playwright.sync_api import expect
 
 from mcpfleet.auth.oauth.login_secret import StoredLogin, empty_secret, with_login
-from tests.console.steps import MARKUP, field, fill, follow, press, result, rows, state
+from tests.console.steps import (
+    MARKUP,
+    call,
+    field,
+    fill,
+    follow,
+    press,
+    result,
+    rows,
+    secret_values,
+    state,
+    structured,
+)
 from tests.support.servers import SAMPLE_TOOLS, time_stdio
 from tests.support.waiting import eventually
-
-
-def secret_values(namespace):
-    secrets = namespace.cluster.request("GET", f"/api/v1/namespaces/{namespace}/secrets")["items"]
-    return sorted(base64.b64decode(value).decode() for each in secrets for value in each["data"].values())
-
-
-def call(page, arguments=None):
-    fill(page, arguments or {})
-    press(page, "Call tool")
-    return result(page)
-
-
-def structured(page):
-    return json.loads(field(page, "the structured result").text_content())
 
 
 def test_the_life_of_a_service(page, console, namespace, start_sample, sample):
@@ -66,7 +62,7 @@ def test_the_life_of_a_service(page, console, namespace, start_sample, sample):
         assert "hush" not in answer.text
     follow(page, "Tools 5")
     page.get_by_role("link", name="whoami").click()
-    expect(call(page)).to_contain_text('"x-tenant": "hush-$(1"')
+    expect(call(page)).to_contain_text('"x-tenant": "[redacted]"')
 
     press(page, "Delete")
     press(page, "Cancel")
@@ -140,25 +136,35 @@ def test_an_edit_keeps_what_it_does_not_show_and_never_overwrites(page, namespac
     }
     open_service("kept", spec, "/edit")
     fill(page, {"Display name": "Mine"})
-    spec["reconnect"] = {"maxDelay": "9s"}
+    spec |= {"reconnect": {"maxDelay": "9s"}, "description": "Theirs", "displayName": "Theirs"}
     namespace.apply("kept", spec)
     press(page, "Save changes")
-    expect(page.get_by_role("alert")).to_contain_text("Someone else changed")
+    expect(page.get_by_role("alert")).to_contain_text(
+        re.compile("Someone else changed.*Display nameTheirsKeep")
+    )
     expect(field(page, "Display name")).to_have_value("Mine")
     assert namespace.get("kept")["spec"] == spec
 
-    press(page, "Start over from theirs")
-    expect(field(page, "Display name")).to_have_value("")
-    fill(page, {"Display name": "Mine"})
+    press(page, "Keep mine")
+    expect(field(page, "Description")).to_have_value("Theirs")
+    spec["description"] = "Theirs again"
+    namespace.apply("kept", spec)
     press(page, "Save changes")
     expect(page.get_by_role("heading", name="Mine")).to_be_visible()
     assert namespace.get("kept")["spec"] == spec | {"displayName": "Mine"}
 
     follow(page, "Edit")
-    fill(page, {"Value of variable 1": "hush-2"})
+    fill(page, {"Value of header 1": "Bearer hush-2"})
+    expect(page.get_by_text("This replaces the key token in the Secret theirs")).to_be_visible()
+    namespace.secret("theirs", token="a colleague's")
+    press(page, "Save changes")
+    expect(page.get_by_role("alert")).to_contain_text("Header AuthorizationA new secret value")
+    assert secret_values(namespace) == ["a colleague's"]
+    press(page, "Keep mine")
     press(page, "Save changes")
     expect(state(page)).to_be_visible()
-    assert secret_values(namespace) == ["hush", "hush-2"]
+    assert secret_values(namespace) == ["hush-2"]
+    assert namespace.get("kept")["spec"] == spec | {"displayName": "Mine"}
 
 
 def test_a_managed_service_warns_and_its_manifest_is_ready_for_git(page, namespace, sample, open_service):
@@ -172,7 +178,7 @@ def test_a_managed_service_warns_and_its_manifest_is_ready_for_git(page, namespa
     assert yaml.safe_load(page.evaluate("navigator.clipboard.readText()")) == {
         "apiVersion": "mcpfleet.dev/v1alpha1",
         "kind": "McpService",
-        "metadata": {"name": "synced", "namespace": namespace.name, "annotations": {"team": "b"}},
+        "metadata": {"name": "synced", "annotations": {"team": "b"}},
         "spec": spec,
     }
     follow(page, "Edit")
@@ -253,7 +259,7 @@ def test_what_a_server_says_stays_text(page, studio, open_service):
     page.get_by_role("link", name="Tools").click()
     page.get_by_role("link", name="paint").click()
     expect(field(call(page), "the result").first).to_have_text(MARKUP)
-    expect(result(page).get_by_alt_text("An image from the tool")).to_have_js_property("naturalWidth", 40)
+    expect(result(page).get_by_alt_text("An image from the server")).to_have_js_property("naturalWidth", 40)
     expect(result(page)).to_contain_text("javascript:")
     assert page.locator("main script, main img[src=x], a[href^=javascript]").count() == 0
     field(page, "fail").select_option(label="true")
@@ -283,6 +289,7 @@ def test_declared_tools_even_with_odd_schemas(page, namespace, sample, open_serv
     fill(page, {"Tools": json.dumps([{"name": "echo", "inputSchema": schema}])})
     press(page, "Declare")
     expect(names).to_have_text(["echo"])
+    names.click()
     expect(call(page, {"text string": "by hand"})).to_contain_text("by hand")
 
     press(page, "Declare by hand")

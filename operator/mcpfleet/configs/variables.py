@@ -133,11 +133,6 @@ class Variables:
         return {"name": name, "valueFrom": {"secretKeyRef": {"name": self._secret_name, "key": name}}}
 
 
-def form_variables(own_names: Collection[str], has_process: bool) -> Variables:
-    """For values that are typed into a form, where only `$(NAME)` is special."""
-    return Variables("", own_names, Placeholders(None), has_process=has_process, has_env_from=True)
-
-
 def _splice(text: str, references: Mapping[tuple[int, int], str]) -> str:
     pieces, position = [], 0
     for (start, end), name in sorted(references.items()):

@@ -100,7 +100,7 @@ async def _serve(stack: Stack, declared: Declared, agent: str) -> NoReturn:
                 declared.notes.append(f"{server.name} is left out: {error}")
         for note in declared.notes:
             output.note(note)
-        async with serve_console(client) as console_link:
+        async with serve_console(client, stack.plane.lasting_port("console")) as console_link:
             stack.publish()
             agents = [each["metadata"]["namespace"] for each in declared.manifests if each["kind"] == KIND]
             if declared.servers or not agents or to_label(agent) in agents:

@@ -1,6 +1,10 @@
 """`mcpfleet list` and `mcpfleet get`."""
 
-from collections.abc import Callable, Iterator, Sequence
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 import click
 
@@ -11,6 +15,8 @@ from mcpfleet.apps.cli.output import Table, age, emit, milliseconds, note, one_l
 from mcpfleet.apps.cli.session import client_command, complete_service
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk._client.client import FleetClient
+from mcpfleet.sdk._client.freshness import CHECK_SECONDS, Writer, doubts
+from mcpfleet.sdk.errors import McpFleetError
 
 Columns = dict[str, Callable[[ServiceInfo], object]]
 
@@ -66,7 +72,12 @@ async def list_command(
             table.print([[cell(info) for cell in cells.values()] for info in services])
 
     if watch:
-        return await _follow(client, agent, show)
+        seen: dict[str, Object] = {}
+        checking = asyncio.create_task(_note_staleness_changes(client, seen))
+        try:
+            return await _follow(client, agent, seen, show)
+        finally:
+            checking.cancel()
     manifests = await client.list_manifests(agent)
     show(manifests)
     if not manifests and output not in ("json", "yaml"):
@@ -74,13 +85,35 @@ async def list_command(
     if manifests and all("notLive" in manifest for manifest in manifests):
         _note_not_live(manifests[0]["notLive"]["message"])
     elif all_namespaces:
-        await _note_absent_operator(client, manifests)
+        await _note_absent_gateway(client, manifests)
+    for line in await _staleness(client, manifests):
+        note(line)
 
 
-async def _note_absent_operator(client: FleetClient, stored: Sequence[Object]) -> None:
+async def _note_absent_gateway(client: FleetClient, stored: Sequence[Object]) -> None:
     written = next((each for each in stored if "state" in each.get("status", {})), None)
     if written and (cause := await client.gateway.absence(written["metadata"]["namespace"])):
         _note_not_live(cause)
+
+
+async def _staleness(client: FleetClient, stored: Iterable[Object]) -> list[str]:
+    """One line for each operator that has stopped writing these statuses."""
+    writers = [(each["metadata"]["namespace"], Writer.of(each)) for each in stored if "live" not in each]
+    namespaces = defaultdict(list)
+    for namespace, doubt in sorted((await doubts(client.cluster, writers)).items()):
+        if doubt.stale:
+            namespaces[doubt.message].append(namespace)
+    return [f"The status in {', '.join(each)} is out of date. {cause}" for cause, each in namespaces.items()]
+
+
+async def _note_staleness_changes(client: FleetClient, seen: Mapping[str, Object]) -> NoReturn:
+    before: list[str] = []
+    while True:
+        await asyncio.sleep(CHECK_SECONDS)
+        with suppress(McpFleetError):  # The watch reports a lost API server.
+            if (lines := await _staleness(client, list(seen.values()))) != before:
+                note("\n".join(lines) or "The status is current again.")
+            before = lines
 
 
 def _note_not_live(cause: str) -> None:
@@ -88,19 +121,24 @@ def _note_not_live(cause: str) -> None:
 
 
 async def _follow(
-    client: FleetClient, agent: str | None, show: Callable[[Sequence[Object], bool], None]
+    client: FleetClient,
+    agent: str | None,
+    seen: dict[str, Object],
+    show: Callable[[Sequence[Object], bool], None],
 ) -> None:
-    seen: dict[str, Object] = {}
+    """Shows each change, and keeps `seen` current, by uid."""
     lost = False
     async for event, subject in client.resources.watch(agent and client.namespace_of(agent)):
         if event == "LOST":
             if not lost:
                 note(f"{subject}. Trying again.")
         elif event == "SYNC":
-            before, seen = seen, {manifest["metadata"]["uid"]: manifest for manifest in subject}
+            before = dict(seen)
+            seen.clear()
+            seen.update((manifest["metadata"]["uid"], manifest) for manifest in subject)
             show([manifest for uid, manifest in before.items() if uid not in seen], True)
             show([manifest for uid, manifest in seen.items() if manifest != before.get(uid)], False)
-            await _note_absent_operator(client, subject)
+            await _note_absent_gateway(client, subject)
         elif event == "DELETED":
             seen.pop(subject["metadata"]["uid"], None)
             show([subject], True)

@@ -1,4 +1,4 @@
-"""The fleet's rows, kept from the start: a page opens without waiting for a list, and tabs share a watch."""
+"""A cache of the fleet's rows, so that a page opens without waiting for a list, and tabs share one watch."""
 
 import asyncio
 import logging
@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcpfleet.api.info import Json
+from mcpfleet.apps.console.messages import UNEXPECTED, in_words
 from mcpfleet.apps.console.views import row
 from mcpfleet.kube.kinds import Object, key_of
 from mcpfleet.sdk._client.client import FleetClient
-from mcpfleet.sdk.errors import ForbiddenError, McpFleetError
+from mcpfleet.sdk._client.freshness import Writer
+from mcpfleet.sdk.errors import ForbiddenError, McpFleetError, UnauthenticatedError
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ class _Scope:
     """A namespace, or all of them."""
 
     rows: Rows | None = None
+    writers: dict[tuple[str, str], Writer] = field(default_factory=dict)
     lost: str | None = None
     forbidden: str | None = None
 
@@ -43,7 +46,13 @@ class Board:
         return {key: each for scope in self._scopes.values() for key, each in (scope.rows or {}).items()}
 
     @property
-    def standing(self) -> Json:
+    def writers(self) -> list[tuple[str, Writer]]:
+        """Each service's namespace, and who writes its status."""
+        return [(key[0], each) for scope in self._scopes.values() for key, each in scope.writers.items()]
+
+    @property
+    def status(self) -> Json:
+        """Whether the rows can be shown, and why not."""
         scopes = list(self._scopes.values())
         forbidden = scopes[0].forbidden if all(scope.forbidden for scope in scopes) else None
         return {
@@ -76,37 +85,42 @@ class Board:
         await asyncio.gather(*map(self._follow, self._scopes))
 
     async def _follow(self, name: str) -> None:
-        """For as long as the user may."""
+        """Watches one scope for as long as the user may read it."""
         while True:
             listed = False
             try:
                 async for event, payload in self.client.resources.watch(name or None):
                     listed = True
                     self._take(name, event, payload)
+            except UnauthenticatedError as error:  # The next round reads the kubeconfig again.
+                self._take(name, "LOST", str(error))
             except ForbiddenError as error:
                 if not listed:  # A user who may list but not watch gets a new list each round.
-                    return self._take(name, "FORBIDDEN", str(error)) if name else None
+                    return self._take(name, "FORBIDDEN", in_words(error)) if name else None
             except McpFleetError as error:
                 self._take(name, "LOST", str(error))
-            except Exception as error:  # Or the pages would go on looking live.
+            except Exception:  # Otherwise the pages would go on looking live.
                 log.exception("Cannot follow the services")
-                self._take(name, "LOST", repr(error))
+                self._take(name, "LOST", UNEXPECTED)
             await asyncio.sleep(_RETRY_SECONDS)
 
     def _take(self, name: str, event: str, payload: Any) -> None:
         scope = self._scopes.setdefault(name, _Scope())
         match event:
             case "SYNC":
-                has_synced = {name: _Scope({key_of(manifest): self._row(manifest) for manifest in payload})}
-                self._scopes = self._scopes | has_synced if name else has_synced
+                rows = {key_of(manifest): self._row(manifest) for manifest in payload}
+                listed = {name: _Scope(rows, {key_of(manifest): Writer.of(manifest) for manifest in payload})}
+                self._scopes = self._scopes | listed if name else listed
             case "FORBIDDEN":
                 self._scopes[name] = _Scope(forbidden=payload)
             case "LOST":
                 scope.lost = payload
             case "DELETED" if scope.rows:
                 scope.rows.pop(key_of(payload), None)
+                scope.writers.pop(key_of(payload), None)
             case "ADDED" | "MODIFIED" if scope.rows is not None:
                 scope.rows[key_of(payload)] = self._row(payload)
+                scope.writers[key_of(payload)] = Writer.of(payload)
         self.changed.set()
         self.changed = asyncio.Event()
 

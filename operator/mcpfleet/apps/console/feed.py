@@ -8,13 +8,16 @@ import msgspec
 from aiohttp import WSMsgType, web
 
 from mcpfleet.apps.console.board import Board, Rows
+from mcpfleet.apps.console.messages import in_words
 from mcpfleet.runtime.deadline import within
+from mcpfleet.sdk._client.freshness import CHECK_SECONDS, Doubt, doubts
 from mcpfleet.sdk.errors import McpFleetError
 
 BOARD = web.AppKey("board", Board)
-_BEAT_SECONDS = 2
+_HEARTBEAT_SECONDS = 2
+_FIRST_CHECK_SECONDS = 0.3
 _BATCH_SECONDS = 0.1
-_PULSE_SECONDS = 5
+_PING_SECONDS = 5
 
 
 async def serve_feed(request: web.Request) -> web.WebSocketResponse:
@@ -27,7 +30,7 @@ async def serve_feed(request: web.Request) -> web.WebSocketResponse:
     feed = _Feed(board, socket)
     try:
         async with asyncio.TaskGroup() as group:
-            loops = feed.send_changes(), feed.take_pulse(), feed.look_for_the_operator()
+            loops = feed.send_changes(), feed.check_api_server(), feed.check_operators()
             tasks = [group.create_task(loop) for loop in loops]
             await socket.receive()  # The page says nothing until it closes.
             for task in tasks:
@@ -42,14 +45,18 @@ class _Feed:
         self._board = board
         self._socket = socket
         self._silence: str | None = None
-        self._stale: str | None = None
+        self._doubts: dict[str, Doubt] | None = None
+        """By namespace. None until the Leases have been read."""
+        self._checked = asyncio.Event()
 
     async def send_changes(self) -> NoReturn:
         sent: Rows = {}
+        with suppress(TimeoutError):  # Rows that are out of date should not look current even at first.
+            await within(self._checked.wait(), _FIRST_CHECK_SECONDS)
         while True:
-            changed, rows, standing = self._board.changed, self._board.rows, self._board.standing
+            changed, rows, status = self._board.changed, self._board.rows, self._board.status
             message = {
-                "standing": standing | {"lost": standing["lost"] or self._silence, "stale": self._stale},
+                "status": status | {"lost": status["lost"] or self._silence, "doubts": self._doubts},
                 "changed": [row for key, row in rows.items() if sent.get(key) != row],
                 "deleted": [sent[key] for key in sent.keys() - rows.keys()],
             }
@@ -57,22 +64,26 @@ class _Feed:
             sent = rows
             await asyncio.sleep(_BATCH_SECONDS)
             with suppress(TimeoutError):
-                await within(changed.wait(), _BEAT_SECONDS)
+                await within(changed.wait(), _HEARTBEAT_SECONDS)
 
-    async def take_pulse(self) -> NoReturn:
+    async def check_api_server(self) -> NoReturn:
         """A watch is just as quiet when the network has gone as when nothing changes."""
         while True:
-            await asyncio.sleep(_PULSE_SECONDS)
+            await asyncio.sleep(_PING_SECONDS)
             try:
-                with suppress(McpFleetError):  # The watch tells of those.
-                    await within(self._board.client.cluster.request("GET", "/version"), _PULSE_SECONDS)
+                with suppress(McpFleetError):  # The watch reports those.
+                    await within(self._board.client.cluster.request("GET", "/version"), _PING_SECONDS)
                 self._silence = None
             except TimeoutError:
                 self._silence = "The Kubernetes API server does not answer."
 
-    async def look_for_the_operator(self) -> NoReturn:
-        """A status outlives the operator that wrote it."""
+    async def check_operators(self) -> NoReturn:
         while True:
-            written = next((row for row in self._board.rows.values() if row["reason"]), None)
-            self._stale = await self._board.client.gateway.absence(written["namespace"]) if written else None
-            await asyncio.sleep(_PULSE_SECONDS)
+            while self._board.status["loading"]:
+                await self._board.changed.wait()
+            try:
+                self._doubts = await doubts(self._board.client.cluster, self._board.writers)
+            except McpFleetError as error:
+                self._doubts = {name: Doubt(False, in_words(error)) for name, _ in self._board.writers}
+            self._checked.set()
+            await asyncio.sleep(CHECK_SECONDS)

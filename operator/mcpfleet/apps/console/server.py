@@ -12,12 +12,12 @@ from aiohttp import web
 from mcpfleet.apps.console.board import Board
 from mcpfleet.apps.console.feed import BOARD, serve_feed
 from mcpfleet.apps.console.guard import add_security_headers, guard
-from mcpfleet.apps.console.routes import CLIENT, explain_errors, routes
+from mcpfleet.apps.console.routes import routes
+from mcpfleet.apps.console.routes.base import CLIENT, explain_errors
 from mcpfleet.configs.syntax import MAX_BYTES
 from mcpfleet.sdk._client.client import FleetClient
 
 _STATIC = Path(__file__).with_name("static")
-_PAGES = ("/", "/new", "/connect", "/agents/{rest:.*}")
 
 
 @asynccontextmanager
@@ -30,7 +30,7 @@ async def serve_console(client: FleetClient, port: int = 0, browser: bool = Fals
 
     async def redeem(request: web.Request) -> web.StreamResponse:
         if request.match_info["ticket"] not in unspent:
-            raise web.HTTPForbidden(text="This address works once. Open the link that the console printed.")
+            return web.FileResponse(_STATIC / "index.html", status=403)
         unspent.clear()
         raise web.HTTPSeeOther(f"/#token={token}")
 
@@ -40,7 +40,9 @@ async def serve_console(client: FleetClient, port: int = 0, browser: bool = Fals
     app.on_response_prepare.append(add_security_headers)
     app.add_routes([*routes, web.get("/api/feed", serve_feed), web.static("/static", _STATIC)])
     app.router.add_get("/open/{ticket}", redeem)
-    app.add_routes(web.get(path, _page) for path in _PAGES)
+    app.router.add_get(
+        "/{page:(?!api/|static/).*}", _page
+    )  # The page itself says when there is no such page.
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:

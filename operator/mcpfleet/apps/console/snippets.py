@@ -6,7 +6,7 @@ import sysconfig
 from contextlib import suppress
 
 from mcpfleet.api.info import Json
-from mcpfleet.api.names import AUDIENCE, GROUP, PLURAL, mcp_path
+from mcpfleet.api.names import AUDIENCE, GROUP, PLURAL, STORE_NAMESPACE, mcp_path
 from mcpfleet.configs.manifests import to_yaml
 from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk._token_file import PROJECTED_TOKEN
@@ -16,7 +16,8 @@ _RBAC = "rbac.authorization.k8s.io"
 _SDK = """\
 from mcpfleet import MCPStore
 
-agent = MCPStore.setup_store().for_agent({agent})
+store = MCPStore.setup_store({options})
+agent = store.for_agent({agent})
 for tool in agent.list_tools():
     print(tool.name, tool.description)
 """
@@ -25,19 +26,29 @@ for tool in agent.list_tools():
 async def snippets(client: FleetClient, agent: str) -> Json:
     namespace = client.namespace_of(agent)
     gateway = None
+    client.gateway.forget(namespace)  # It may have moved since it was last found.
     with suppress(McpFleetError):  # An agent with no services has no endpoint yet.
         gateway = await client.gateway.endpoint(namespace, patience=0)
     args = ["connect", "-n", namespace, *client.cluster.flags]
+    options = client.cluster.options
+    if client.store_namespace != STORE_NAMESPACE:
+        options["store_namespace"] = client.store_namespace
+    keywords = ", ".join(f"{name}={_literal(value)}" for name, value in options.items())
     # A desktop client does not have the PATH of the user's shell.
     command = shutil.which("mcpfleet", path=sysconfig.get_path("scripts")) or "mcpfleet"
     return {
+        "namespace": namespace,
         "endpoint": gateway and gateway + mcp_path(namespace),
         "pod": to_yaml(_pod(namespace, gateway or "GATEWAY_URL")),
-        "sdk": _SDK.format(agent=json.dumps(agent, ensure_ascii=False)),
+        "sdk": _SDK.format(options=keywords, agent=_literal(agent)),
         "desktop": json.dumps(
             {"mcpServers": {agent: {"command": command, "args": args}}}, indent=2, ensure_ascii=False
         ),
     }
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _pod(namespace: str, gateway: str) -> list[Json]:

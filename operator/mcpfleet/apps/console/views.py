@@ -2,10 +2,12 @@
 
 import json
 import shlex
+from typing import Any
 
 from mcpfleet.api import names
 from mcpfleet.api.info import Json, ServiceInfo
-from mcpfleet.apps.console.form import holds_credential
+from mcpfleet.apps.console.editing import holds_credential
+from mcpfleet.apps.console.messages import reworded
 from mcpfleet.configs.manifests import to_yaml
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk.results import ToolResult
@@ -17,7 +19,13 @@ _MANAGERS = {
     "Helm": ("meta.helm.sh/", "app.kubernetes.io/managed-by=Helm"),
 }
 _NOT_FOR_GIT = (
-    *(names.RESTARTED_AT, names.REFRESHED_AT, names.SUSPENDED, "kubectl.kubernetes.io/"),
+    *(
+        names.RESTARTED_AT,
+        names.REFRESHED_AT,
+        names.SUSPENDED,
+        names.ORIGINAL_AGENT,
+        "kubectl.kubernetes.io/",
+    ),
     *(mark for marks in _MANAGERS.values() for mark in marks),
 )
 
@@ -45,23 +53,20 @@ def row(info: ServiceInfo) -> Json:
 
 
 def detail(info: ServiceInfo, resource: Object) -> Json:
-    spec = resource["spec"]
+    spec, metadata = resource["spec"], resource["metadata"]
     return row(info) | {
         "info": info.to_dict(),
         "spec": spec,
         "exposed": holds_credential(spec),
-        "notLive": resource.get("notLive"),
+        "notLive": reworded(resource["notLive"]["message"]) if "notLive" in resource else None,
+        "suspended": names.is_suspended(spec.get("suspend", False), metadata.get("annotations", {})),
         "commandLine": shlex.join([*filter(None, [info.command]), *info.args]),
-        "version": version(resource),
+        "uid": metadata["uid"],
+        "generation": metadata["generation"],
         "changed": _last_changed(resource),
         "manager": manager(resource),
         "manifest": to_yaml([_for_git(resource)]),
     }
-
-
-def version(resource: Object) -> str:
-    """Changes with the spec, and not with the status."""
-    return f"{resource['metadata']['uid']}/{resource['metadata']['generation']}"
 
 
 def manager(resource: Object) -> str | None:
@@ -95,6 +100,20 @@ def result(outcome: ToolResult) -> Json:
     }
 
 
+def prompt(answer: Json) -> Json:
+    """A prompt's messages as the blocks of a result, each with its role."""
+    messages = [each for each in _objects(answer.get("messages")) if isinstance(each.get("content"), dict)]
+    return {"content": [each["content"] | {"role": each.get("role")} for each in messages]}
+
+
+def contents(answer: Json) -> Json:
+    return {"content": _objects(answer.get("contents"))}
+
+
+def _objects(items: Any) -> list[Json]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
 def _last_changed(resource: Object) -> str | None:
     entries = resource["metadata"].get("managedFields", [])
     return max(
@@ -103,8 +122,9 @@ def _last_changed(resource: Object) -> str | None:
 
 
 def _for_git(resource: Object) -> Object:
+    """It names no namespace, so that it applies in any."""
     stored = resource["metadata"]
-    metadata = {"name": stored["name"], "namespace": stored["namespace"]}
+    metadata = {"name": stored["name"]}
     for part in ("labels", "annotations"):
         tags = stored.get(part, {}).items()
         if kept := {key: value for key, value in tags if not f"{key}={value}".startswith(_NOT_FOR_GIT)}:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import msgspec
@@ -18,6 +18,7 @@ from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.cluster import Cluster
 from mcpfleet.sdk._client.gateway import GatewayClient
 from mcpfleet.sdk._client.manifests import Manifests
+from mcpfleet.sdk._client.pins import approved_definitions, pin_patch, same_definition, unpin_patch
 from mcpfleet.sdk._client.resources import Resources
 from mcpfleet.sdk._client.tokens import GatewayTokens
 from mcpfleet.sdk._client.tools import ToolClient
@@ -210,14 +211,38 @@ class FleetClient:
         await self._settle(agent, name, lambda info: info.up_to_date)
 
     async def declare_tools(self, agent: str, name: str, tools: Sequence[Json] | None) -> None:
-        """Serves these in place of the server's own list. None goes back to asking the server."""
-        await self._patch(agent, name, {"spec": {"tools": {"declared": tools}}})
-        await self._settle(agent, name, lambda info: info.up_to_date and info.status != State.INITIALIZING)
+        """Serves these in place of the server's own list. None goes back to asking the server.
 
-    async def pin(self, agent: str, name: str, pins: Mapping[str, str]) -> None:
-        """Approves exactly these digests."""
-        await self._patch(agent, name, pin_patch(await self.stored(agent, name), pins))
+        A pinned tool stays approved as long as its definition says the same.
+        """
+        service = await self.stored(agent, name)
+        approved = {}
+        if pins_of(service["spec"]):
+            approved = approved_definitions(service, await self._offered_if_any(agent, name))
+        # A merge patch would drop each null within a definition, so the whole spec is saved.
+        rules = (service["spec"].get("tools") or {}) | {"declared": tools}
+        spec = service["spec"] | {"tools": {key: value for key, value in rules.items() if value is not None}}
+        await self.save(agent, name, spec, generation=service["metadata"]["generation"])
+        await self._settle(agent, name, lambda info: info.up_to_date and info.status != State.INITIALIZING)
+        offered = await self._offered_if_any(agent, name) if approved else []
+        same = [tool for tool in offered if same_definition(tool["definition"], approved.get(tool["name"]))]
+        if any(tool["drifted"] for tool in same):
+            await self.pin(agent, name, same)
+
+    async def pin(self, agent: str, name: str, approve: Sequence[Json], withdraw: Sequence[str] = ()) -> None:
+        """Approves these items of `offered_tools`, and withdraws the pins of the tools named."""
+        patch_for = partial(pin_patch, approve=approve, withdraw=withdraw)
+        await self.resources.update(self.namespace_of(agent), to_label(name), patch_for)
         await self._settle(agent, name, lambda info: info.up_to_date)
+
+    async def unpin(self, agent: str, name: str) -> None:
+        await self._patch(agent, name, unpin_patch())
+        await self._settle(agent, name, lambda info: info.up_to_date)
+
+    async def _offered_if_any(self, agent: str, name: str) -> list[Json]:
+        with suppress(errors.McpFleetError):
+            return await self.offered_tools(agent, name)
+        return []
 
     async def suspend(self, agent: str, name: str) -> None:
         await self._patch(agent, name, {"metadata": {"annotations": {names.SUSPENDED: "true"}}})
@@ -264,12 +289,6 @@ class FleetClient:
         while not done(manifest := await self.manifests.one(namespace, name)) and clock() - started < timeout:
             await asyncio.sleep(min(0.5, 0.01 + (clock() - started) / 10))
         return manifest
-
-
-def pin_patch(manifest: Object, pins: Mapping[str, str]) -> Json:
-    """A merge patch, in which null withdraws the pin of a tool that is gone."""
-    stale = dict.fromkeys(pins_of(manifest["spec"]) or {})
-    return {"spec": {"tools": {"pins": dict(sorted((stale | dict(pins)).items()))}}}
 
 
 def _checked(arguments: Mapping[str, Any] | None) -> Json:

@@ -106,7 +106,7 @@ class GatewayClient:
             request = RawMessage.build(id=1, method=method, params=params | _META)
         except (TypeError, ValueError, RecursionError) as error:
             raise errors.InvalidError(f"The arguments cannot be sent as JSON: {error}") from None
-        headers = {**modern_headers(PROTOCOL, method, params.get("name")), **headers}
+        headers = {**modern_headers(PROTOCOL, method, params.get("name") or params.get("uri")), **headers}
         endpoint = GatewayEndpoint(partial(self.send, namespace, mcp_path(namespace, service)), headers)
         try:
             response = await GatewayTransport(endpoint).forward(request)

@@ -11,12 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mcpfleet.api.expand import referenced
 from mcpfleet.api.info import Json
 from mcpfleet.configs.reader import ClientConfigError, Config, read_config
 from mcpfleet.configs.server import ImportedServer
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.client import FleetClient
-from mcpfleet.sdk._client.resources import with_pins_of
+from mcpfleet.sdk._client.credentials import pointed_at, references
+from mcpfleet.sdk._client.saving import with_pins_of
 from mcpfleet.sdk._views.agent import Shared
 
 log = logging.getLogger(__name__)
@@ -67,7 +69,27 @@ async def update(client: FleetClient, agent: str, name: str, entry: Mapping[str,
         raise errors.InvalidError(f"{name} was not changed: {config.errors[name]}")
     (server,) = config.servers
     server = server if merge else replace(server, spec=with_pins_of(manifest, server.spec))
-    await _save(client, agent, server, manifest["metadata"]["generation"])
+    await _save(client, agent, _rotating(manifest["spec"], server), manifest["metadata"]["generation"])
+
+
+def _rotating(stored: Json, server: ImportedServer) -> ImportedServer:
+    """`server`, with each new credential under the variable and reference that hold the old one.
+
+    Saving it then rotates the value in its Secret. A credential for another server is no rotation.
+    """
+    if any(stored.get(key) != server.spec.get(key) for key in ("url", "command", "image")):
+        return server
+    held, spec, credentials = references(stored), dict(server.spec), dict(server.credentials)
+    for header, text in server.spec.get("headers", {}).items():
+        before = stored.get("headers", {}).get(header, "")
+        for new, old in zip(referenced(text), referenced(before), strict=False):
+            is_rotation = old in held and new in credentials and old not in credentials
+            if is_rotation and text.replace(f"$({new})", f"$({old})") == before:
+                credentials[old] = credentials.pop(new)
+                spec["headers"] = spec["headers"] | {header: before}
+                spec["env"] = [entry for entry in spec["env"] if entry["name"] != new]
+    rotated = {name: ref for name, ref in held.items() if name in credentials}
+    return replace(server, spec=pointed_at(spec, rotated), credentials=credentials)
 
 
 def _read(source: Any) -> Config:

@@ -1,36 +1,34 @@
 // Requests to the console's own process.
 
-import { shared, useEffect, useState } from "./view.js";
-
-function takeToken() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (given) {
-    localStorage.setItem("token", given);
-    history.replaceState(null, "", location.pathname + location.search);
-  }
-  return given;
-}
-
-export const token = takeToken() ?? localStorage.getItem("token");
-export const locked = shared(!token);
-
-// A new run's link, opened in the old tab, differs only in its fragment.
-addEventListener("hashchange", () => takeToken() && location.reload());
+import { parse } from "./json.js";
+import { token } from "./token.js";
+import { kept, shared, useEffect, useMemo, useState } from "./view.js";
 
 export const NO_ANSWER = "The console's process does not answer. Is it still running in your terminal?";
+// Polling takes at most this share of the time, so that a large catalogue is read less often.
+const POLLING_SHARE = 0.05;
 
-const failure = (message, status = 0, fields = {}) => Object.assign(new Error(message), { status, fields });
+/** `refused` says that nothing was changed or run. After any other failure, that is not known. */
+const failure = ({ message, ...details }, status = 0) =>
+  Object.assign(new Error(message), { fields: {}, ...details, status, refused: status >= 400 && status < 500 });
 
-export async function request(method, path, body) {
-  const options = { method, headers: { Authorization: `Bearer ${token}` }, body: JSON.stringify(body) };
-  const response = await fetch(`/api${path}`, options).catch(() => {
-    throw failure(NO_ANSWER);
-  });
-  if (response.ok) return response.json();
-  if (response.status === 401) locked.set(true);
-  const refusal = await response.json().catch(() => ({ message: `The console answered HTTP ${response.status}.` }));
-  throw failure(refusal.message, response.status, refusal.fields);
+async function exchange(method, path, body) {
+  const sent = token.get();
+  const options = { method, headers: { Authorization: `Bearer ${sent}` }, body: JSON.stringify(body) };
+  let response, text;
+  try {
+    response = await fetch(`/api${path}`, options);
+    text = await response.text();
+  } catch {
+    throw failure({ message: NO_ANSWER });
+  }
+  if (response.ok) return text;
+  if (response.status === 401 && token.get() === sent) token.set(null);
+  const isJson = response.headers.get("Content-Type")?.startsWith("application/json");
+  throw failure(isJson ? parse(text) : { message: "The console has no such page. Reload it." }, response.status);
 }
+
+export const request = async (method, path, body) => parse(await exchange(method, path, body));
 
 /** Reads `path`, again when `version` changes and `every` so many ms. Old data stays beside a new error. */
 export function useLoad(path, { version, every } = {}) {
@@ -39,15 +37,20 @@ export function useLoad(path, { version, every } = {}) {
     let wanted = true;
     let timer;
     async function load(first) {
+      const started = performance.now();
       if (first || !document.hidden) {
-        const outcome = await request("GET", path).then(
-          (data) => ({ data, error: null }),
+        const { text, error } = await exchange("GET", path).then(
+          (text) => ({ text }),
           (error) => ({ error }),
         );
         if (!wanted) return;
-        setState((old) => ({ ...(old.path === path && old), ...outcome, path }));
+        setState((old) => {
+          if (error) return { ...(old.path === path && old), error, path };
+          return old.path === path && old.text === text && !old.error ? old : { text, data: parse(text), path };
+        });
       }
-      if (every) timer = setTimeout(load, every);
+      const pause = Math.min(10 * every, Math.max(every, (performance.now() - started) / POLLING_SHARE));
+      if (every) timer = setTimeout(load, pause);
     }
     load(true);
     return () => {
@@ -58,17 +61,17 @@ export function useLoad(path, { version, every } = {}) {
   return state.path === path ? state : {};
 }
 
-/** Runs `work` on demand, once at a time, and holds its outcome. */
-export function useTask(work) {
-  const [state, setState] = useState({});
+/** Runs `work` on demand, once at a time, and holds its outcome. With a `key`, that outlives the component. */
+export function useTask(work, key) {
+  const state = useMemo(() => (key ? kept(key, {}) : shared({})), [key]);
   async function run(...args) {
-    if (state.busy) return;
-    setState({ busy: true });
+    if (state.get().busy) return;
+    state.set({ busy: true });
     try {
-      setState({ data: await work(...args) });
+      state.set({ data: await work(...args) });
     } catch (error) {
-      setState({ error });
+      state.set({ error });
     }
   }
-  return { ...state, run, clear: () => setState({}) };
+  return { ...state.use(), run, clear: () => state.set({}) };
 }

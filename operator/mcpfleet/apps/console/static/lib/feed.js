@@ -1,12 +1,13 @@
 // The fleet, kept current over one WebSocket.
 
-import { NO_ANSWER, locked, request, token } from "./api.js";
+import { NO_ANSWER, request } from "./api.js";
 import { pathOf } from "./router.js";
+import { naturally } from "./search.js";
+import { token } from "./token.js";
 import { shared } from "./view.js";
 
 const SILENCE_MS = 10_000;
 const RETRY_MS = 1000;
-const byName = new Intl.Collator().compare;
 
 export const fleet = shared({ rows: [], agents: [], loading: true });
 
@@ -20,20 +21,22 @@ export function connect(agent) {
     socket.close();
   }
   const rows = new Map();
-  let standing;
-  socket = new WebSocket(`ws://${location.host}/api/feed?${new URLSearchParams(agent ? { agent } : {})}`, token);
+  let status;
+  socket = new WebSocket(`ws://${location.host}/api/feed?${new URLSearchParams(agent ? { agent } : {})}`, token.get());
   socket.onclose = lose;
   socket.onmessage = ({ data }) => {
     clearTimeout(watchdog);
     watchdog = setTimeout(lose, SILENCE_MS);
     const { changed, deleted, ...message } = JSON.parse(data);
-    if (!changed.length && !deleted.length && standing === JSON.stringify(message.standing)) return;
-    standing = JSON.stringify(message.standing);
+    if (!changed.length && !deleted.length && status === JSON.stringify(message.status)) return;
+    status = JSON.stringify(message.status);
     for (const row of changed) rows.set(pathOf(row), row);
     for (const row of deleted) rows.delete(pathOf(row));
-    publish([...rows.values()], message.standing);
+    publish([...rows.values()], message.status);
   };
 }
+
+export const agentOf = (namespace) => fleet.get().agents.find(([name]) => name === namespace)?.[1] ?? namespace;
 
 export const follow = (agent) => fleet.get().confined && connect(agent);
 
@@ -43,14 +46,21 @@ function lose() {
   fleet.set({ ...fleet.get(), lost: NO_ANSWER });
   // A refused WebSocket does not say why. This request finds out whether the token has lapsed.
   request("GET", "/session").catch(() => {});
-  watchdog = setTimeout(() => locked.get() || connect(), RETRY_MS);
+  watchdog = setTimeout(() => token.get() && connect(), RETRY_MS);
 }
 
-function publish(rows, standing) {
-  rows.sort((a, b) => byName(a.namespace, b.namespace) || byName(a.displayName || a.name, b.displayName || b.name));
+/** A state that no operator stands behind is unknown, whatever was written last. */
+export const judged = (row, doubts) =>
+  doubts?.[row.namespace]?.stale && row.reason ? { ...row, state: "unknown", lastState: row.state, latency: null } : row;
+
+function publish(stored, status) {
+  const rows = stored.map((row) => judged(row, status.doubts));
   const agents = new Map();
   for (const { namespace, agent } of rows) {
     if (!agents.has(namespace) || agent !== namespace) agents.set(namespace, agent);
   }
-  fleet.set({ rows, agents: [...agents], ...standing });
+  const byAgent = (a, b) => naturally(agents.get(a), agents.get(b)) || naturally(a, b);
+  const title = (row) => row.displayName || row.name;
+  rows.sort((a, b) => (a.namespace === b.namespace ? naturally(title(a), title(b)) : byAgent(a.namespace, b.namespace)));
+  fleet.set({ rows, agents: [...agents].sort(([a], [b]) => byAgent(a, b)), ...status });
 }

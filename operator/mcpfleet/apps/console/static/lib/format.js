@@ -27,3 +27,10 @@ export const revealed = (source) =>
   );
 
 export const TRANSPORTS = { "streamable-http": "HTTP", sse: "SSE", stdio: "stdio" };
+
+export const inButtonWords = (message) =>
+  message
+    .replace("Suspended. Resume the service to connect.", "Disconnected on request. Press Connect.")
+    .replace("Suspended. Calls in flight", "Disconnecting on request. Calls in flight")
+    .replace("is suspended. Resume it,", "is disconnected. Press Connect,")
+    .replace("Its owner has suspended", "Its owner has disconnected");

@@ -1,7 +1,8 @@
 // The parts that pages share. Each is a native element, styled by Pico.
 
 import icons from "../vendor/icons.js";
-import { duration } from "./format.js";
+import { duration, inButtonWords } from "./format.js";
+import { humps } from "./search.js";
 import { h, html, shared, useEffect, useErrorBoundary, useId, useLayoutEffect, useRef, useState } from "./view.js";
 
 const LONGEST_CODE = 100_000;
@@ -15,6 +16,7 @@ export const STATES = {
   initializing: { label: "Initializing", icon: "circle-dashed", tone: "busy" },
   disconnecting: { label: "Disconnecting", icon: "circle-minus", tone: "plain" },
   disconnected: { label: "Disconnected", icon: "circle-pause", tone: "plain" },
+  unknown: { label: "Unknown", icon: "circle-dashed", tone: "plain" },
 };
 
 export function useTitle(title) {
@@ -40,12 +42,20 @@ export const Button = ({ icon, kind = "quiet", busy, children, ...rest }) =>
     ${icon && !busy && html`<${Icon} name=${icon} />`}${children}
   </button>`;
 
+export const Checkbox = ({ onChange, children, ...rest }) =>
+  html`<label class="check">
+    <input type="checkbox" ...${rest} onChange=${(event) => onChange(event.target.checked)} />${children}
+  </label>`;
+
+/** A name such as ConnectionRefused, which may wrap between its words. */
+export const Words = ({ children }) => humps(children ?? "").map((word) => html`${word}<wbr />`);
+
 export const LinkButton = ({ icon, kind = "quiet", href, children }) =>
   html`<a class="button ${kind}" href=${href}>${icon && html`<${Icon} name=${icon} />`}${children}</a>`;
 
-/** The operator's messages put commands in backticks. */
+/** The operator's messages put commands in backticks, and use the CLI's words for Disconnect and Connect. */
 export const Message = ({ children }) =>
-  children.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));
+  inButtonWords(children).split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));
 
 export const Notice = ({ tone = "plain", icon = TONE_ICONS[tone], title, action, children }) =>
   html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : null}>
@@ -66,7 +76,7 @@ export const Loading = () => html`<p class="loading" aria-busy="true">Loading…
 export function Missing({ error, what, children }) {
   if (!error) return html`<${Loading} />`;
   const [icon, title] = {
-    403: ["lock", `You may not see ${what}`],
+    403: error.lapsed ? ["key-round", "Your Kubernetes credentials have lapsed"] : ["lock", `You may not see ${what}`],
     404: ["search", "Not found"],
   }[error.status] ?? ["wifi-off", `Cannot load ${what}`];
   return html`<${Empty} icon=${icon} title=${title}><p><${Message}>${error.message}<//></p>${children}<//>`;
@@ -112,11 +122,12 @@ export function Code({ label, children: source }) {
 }
 
 /** Calls `children` with the attributes that tie a control to its label, hint and error. */
-export function Field({ label, hint, error, children }) {
+export function Field({ label, aside, hint, error, children }) {
   const id = useId();
   const control = { id, "aria-describedby": `${id}-note`, "aria-invalid": error ? "true" : null };
   return html`<div class="field">
     <label for=${id}>${label}</label>
+    ${aside && html`<div class="aside">${aside}</div>`}
     ${children(control)}
     <small id="${id}-note" class=${error ? "error" : ""}>${error || hint}</small>
   </div>`;
@@ -129,7 +140,10 @@ export function prevented(handler) {
   };
 }
 
-export function Dialog({ title, wide, onClose, onSubmit, actions, children }) {
+/** Ignores the second click of a double click, which may land on a button that has just replaced the first. */
+export const once = (handler) => (event) => event.detail > 1 || handler();
+
+export function Dialog({ title, wide, onClose, onCancel = onClose, onSubmit, actions, children }) {
   const dialog = useRef(null);
   const id = useId();
   useLayoutEffect(() => {
@@ -138,10 +152,10 @@ export function Dialog({ title, wide, onClose, onSubmit, actions, children }) {
     return () => element.close(); // Gives the focus back.
   }, []);
   return html`<dialog ref=${dialog} onClose=${onClose} aria-labelledby=${id}>
-    <form class=${wide ? "wide" : ""} onSubmit=${onSubmit && prevented(onSubmit)}>
+    <form class=${wide ? "wide" : ""} onSubmit=${prevented(() => onSubmit && onSubmit())}>
       <h2 id=${id}>${title}</h2>
       <div class="stack">${children}</div>
-      <footer><${Button} onClick=${onClose}>${onSubmit ? "Cancel" : "Close"}<//>${actions}</footer>
+      <footer><${Button} onClick=${onCancel}>${onSubmit ? "Cancel" : "Close"}<//>${actions}</footer>
     </form>
   </dialog>`;
 }
@@ -176,7 +190,7 @@ const latestToast = shared(null);
 export function toast(message, tone = "good") {
   const shown = { message, tone };
   latestToast.set(shown);
-  setTimeout(() => latestToast.get() === shown && latestToast.set(null), 4000);
+  setTimeout(() => latestToast.get() === shown && latestToast.set(null), tone === "good" ? 4000 : 12_000);
 }
 
 export function Toasts() {

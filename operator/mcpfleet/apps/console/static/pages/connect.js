@@ -3,14 +3,16 @@
 import { useLoad } from "../lib/api.js";
 import { fleet } from "../lib/feed.js";
 import { go, param, withParams } from "../lib/router.js";
+import { Doubts } from "../lib/status.js";
 import { html } from "../lib/view.js";
 import { Code, LinkButton, Loading, Missing, Notice, Tabs, useTitle } from "../lib/widgets.js";
 
+const POLL_MS = 2000;
 const WAYS = { pod: "In a Pod", sdk: "Python SDK", desktop: "Desktop client" };
 const ABOUT = {
   pod: `Kubernetes keeps the token fresh, and the Role lets it call this agent's tools and no others.
     The SDK needs nothing more; another MCP client sends the token file's contents as a bearer token.`,
-  sdk: "In a Pod it uses the projected token. On your own machine your kubeconfig is enough.",
+  sdk: "On this machine it uses the same kubeconfig as the console. In a Pod, leave out kubeconfig and context.",
   desktop:
     "For Claude Desktop, Cursor and any other client that reads an mcp.json. It acts as you, with your kubeconfig.",
 };
@@ -35,11 +37,12 @@ export function ConnectPage({ session }) {
 
 function Snippets({ agent }) {
   const query = new URLSearchParams({ agent });
-  const { data, error } = useLoad(`/snippets?${query}`);
+  const { data, error } = useLoad(`/snippets?${query}`, { every: POLL_MS });
   const way = Object.hasOwn(WAYS, param("way")) ? param("way") : "pod";
   if (!data) return html`<${Missing} error=${error} what="the snippets" />`;
   const add = html`<${LinkButton} href="/new?${query}">Add a service<//>`;
   return html`
+    <${Doubts} namespace=${data.namespace} />
     ${
       data.endpoint
         ? html`<${Code} label="the endpoint">${data.endpoint}<//>`

@@ -3,22 +3,17 @@
 import { request, useLoad, useTask } from "../lib/api.js";
 import { fleet, follow } from "../lib/feed.js";
 import { go, param, pathOf, withParams } from "../lib/router.js";
-import { html, useReducer, useState } from "../lib/view.js";
-import { Button, Field, Managed, Tabs, toast, useTitle } from "../lib/widgets.js";
-import { KINDS, ServiceForm, faultAt, kindOf, onlyOf } from "../service/form.js";
+import { html, useState } from "../lib/view.js";
+import { Button, Facts, Field, Managed, Notice, Tabs, toast, useTitle } from "../lib/widgets.js";
+import { AgentField } from "../service/agent.js";
+import { KINDS, ServiceForm, faultAt, kindOf, labelOf, onlyOf } from "../service/form.js";
 import { Paste } from "./paste.js";
 import { Crumbs, MissingService } from "./service.js";
 
-export function AgentField({ value, onChange, error }) {
-  const hint = "An agent is a namespace. A new one is created.";
-  return html`<${Field} label="Agent" hint=${hint} error=${error}>
-    ${(control) => html`
-      <input ...${control} list="agents" required autocomplete="off" value=${value}
-        onInput=${(event) => onChange(event.target.value)} />
-      <datalist id="agents">${fleet.get().agents.map(([, agent]) => html`<option value=${agent} />`)}</datalist>
-    `}
-  <//>`;
-}
+const BLANK = { fields: {}, headers: [], env: [] };
+
+const announce = (verb, { name, warnings }) =>
+  warnings.length ? toast(`${verb} ${name}. ${warnings.join(" ")}`, "warn") : toast(`${verb} ${name}`);
 
 export function NewPage({ session }) {
   useTitle("Add a service");
@@ -26,54 +21,80 @@ export function NewPage({ session }) {
   const tabs = { ...KINDS, paste: "Paste an mcp.json" };
   const kind = Object.hasOwn(tabs, param("kind")) ? param("kind") : "http";
   const [agent, setAgent] = useState(param("agent") || session.agent);
+  const [name, setName] = useState("");
+  const [form, setForm] = useState(BLANK);
+  const chooseAgent = (typed) => (setAgent(typed), go(withParams({ agent: typed }), { replace: true }));
+  const saving = useTask(async () => {
+    const saved = await request("POST", "/services", { ...onlyOf(kind, form), agent, name });
+    follow(saved.namespace);
+    announce("Added", saved);
+    go(pathOf(saved));
+  });
   return html`<div class="narrow">
     <${Crumbs}><span>Add a service</span><//>
     <header class="heading"><h1>Add a service</h1></header>
-    <${Tabs} label="Kind" tabs=${tabs} current=${kind} href=${(name) => withParams({ kind: name })} />
-    <${kind === "paste" ? Paste : NewForm} kind=${kind} agent=${agent} onAgent=${setAgent} />
+    <${Tabs} label="Kind" tabs=${tabs} current=${kind} href=${(each) => withParams({ kind: each })} />
+    ${
+      kind === "paste"
+        ? html`<${Paste} agent=${agent} onAgent=${chooseAgent} />`
+        : html`<${ServiceForm} kind=${kind} stored=${BLANK} form=${form} setForm=${setForm} saving=${saving}
+          submit="Add service" back="/">
+          <${Field} label="Name" hint="Its tools are listed as name_tool." error=${faultAt(saving.error, "metadata.name")}>
+            ${(control) => html`<input ...${control} required autocomplete="off" placeholder="weather" value=${name}
+              onInput=${(event) => setName(event.target.value)} />`}
+          <//>
+          <${AgentField} value=${agent} onChange=${chooseAgent} error=${faultAt(saving.error, "metadata.namespace")} />
+        <//>`
+    }
   </div>`;
 }
 
-function NewForm({ kind, agent, onAgent }) {
-  const [name, setName] = useState("");
-  const saving = useTask(async (form) => {
-    const saved = await request("POST", "/services", { ...onlyOf(kind, form), agent, name });
-    follow(saved.namespace);
-    toast(`Added ${saved.name}`);
-    go(pathOf(saved));
-  });
-  const blank = { fields: {}, headers: [], env: [] };
-  return html`<${ServiceForm} kind=${kind} initial=${blank} saving=${saving} submit="Add service" back="/">
-    <${Field} label="Name" hint="Its tools are listed as name_tool." error=${faultAt(saving.error, "metadata.name")}>
-      ${(control) => html`<input ...${control} required autocomplete="off" placeholder="weather" value=${name}
-        onInput=${(event) => setName(event.target.value)} />`}
-    <//>
-    <${AgentField} value=${agent} onChange=${onAgent} error=${faultAt(saving.error, "metadata.namespace")} />
-  <//>`;
-}
-
 export function EditPage({ path }) {
-  const [loads, reload] = useReducer((count) => count + 1, 0);
-  const { data: service, error } = useLoad(`${path}/form`, { version: loads });
+  const { data: service, error } = useLoad(`${path}/form`);
   useTitle(`Edit ${service?.name ?? ""}`);
-  if (error || !service) return html`<${MissingService} error=${error} />`;
+  if (!service) return html`<${MissingService} error=${error} />`;
   return html`<div class="narrow">
     <${Crumbs} service=${service}><a href=${path}><bdi>${service.name}</bdi></a><span>Edit</span><//>
     <header class="heading">
       <div><h1>Edit <bdi>${service.name}</bdi></h1><p>Whatever this form does not show stays as it is.</p></div>
     </header>
     <${Managed} by=${service.manager} />
-    <${EditForm} key=${service.version} service=${service} path=${path} onReload=${reload} />
+    <${EditForm} service=${service} path=${path} />
   </div>`;
 }
 
-function EditForm({ service, path, onReload }) {
-  const saving = useTask(async (form) => {
-    await request("PUT", path, { ...form, version: service.version });
-    toast(`Saved ${service.name}`);
+/** The console merges the changes from `base` to `form` into whatever is stored when they are saved. */
+function EditForm({ service, path }) {
+  const [base, setBase] = useState(service.form);
+  const [form, setForm] = useState(service.form);
+  const { data: secrets } = useLoad(`${path}/secrets`, { version: base });
+  const saving = useTask(async () => {
+    announce("Saved", await request("PUT", path, { base, form }));
     go(path);
   });
-  const remedy = saving.error?.status === 409 && html`<${Button} onClick=${onReload}>Start over from theirs<//>`;
-  return html`<${ServiceForm} kind=${kindOf(service.spec)} initial=${service.form} saving=${saving} remedy=${remedy}
-    submit="Save changes" back=${path} />`;
+  const { merge } = saving.error ?? {};
+  const settle = (winner) => () => {
+    setBase(saving.error.base);
+    setForm(merge[winner]);
+    saving.clear();
+  };
+  // Typing makes the merged forms out of date. The next save merges again.
+  const type = (change) => (merge && saving.clear(), setForm(change));
+  const conflict = merge && html`<${Overlaps} overlaps=${merge.overlaps} settle=${settle} />`;
+  return html`<${ServiceForm} kind=${kindOf(service.spec)} self=${service} stored=${base} form=${form} setForm=${type}
+    secrets=${secrets} saving=${saving} conflict=${conflict} submit="Save changes" back=${path} />`;
+}
+
+function Overlaps({ overlaps, settle }) {
+  const describe = (theirs) =>
+    theirs === null ? "Removed" : theirs.source ? "A new secret value" : html`<code>${theirs.value ?? theirs}</code>`;
+  const items = Object.fromEntries(overlaps.map(({ part, name, theirs }) => [labelOf(part, name), describe(theirs)]));
+  return html`<${Notice} tone="bad" title="Someone else changed the same settings, so nothing was saved">
+    <p>These are their values. Choose whose to keep, and save again. Your other changes stay either way.</p>
+    <${Facts} items=${items} />
+    <div class="buttons">
+      <${Button} onClick=${settle("mine")}>Keep mine<//>
+      <${Button} onClick=${settle("theirs")}>Use theirs<//>
+    </div>
+  <//>`;
 }

@@ -1,8 +1,10 @@
 // Every service that the user may see, by agent.
 
-import { connect, fleet, follow } from "../lib/feed.js";
+import { agentOf, connect, fleet, follow } from "../lib/feed.js";
 import { TRANSPORTS, counted, latency } from "../lib/format.js";
 import { go, param, pathOf, withParams } from "../lib/router.js";
+import { matches } from "../lib/search.js";
+import { Doubts } from "../lib/status.js";
 import { html } from "../lib/view.js";
 import {
   Button,
@@ -11,10 +13,10 @@ import {
   Icon,
   LinkButton,
   Loading,
-  Notice,
   STATES,
   State,
   Tag,
+  Words,
   prevented,
   useTitle,
 } from "../lib/widgets.js";
@@ -25,19 +27,15 @@ const filtered = (changes) => withParams({ ...changes, page: null });
 const filterBy = (name) => (event) => go(filtered({ [name]: event.target.value }), { replace: true });
 
 function matching(rows) {
-  const words = param("q").toLowerCase().split(/\s+/).filter(Boolean);
-  const [agent, transport] = [param("agent"), param("transport")];
-  return rows.filter((row) => {
-    if ((agent && row.namespace !== agent) || (transport && row.transport !== transport)) return false;
-    const known = [row.name, row.displayName, row.agent, row.namespace, row.state, row.reason];
-    const searched = [...known, row.drifted && "drifted"].filter(Boolean).join(" ").toLowerCase();
-    return words.every((word) => searched.includes(word));
-  });
+  const [agent, transport, query] = ["agent", "transport", "q"].map(param);
+  return rows.filter(
+    (row) => (!agent || row.namespace === agent) && (!transport || row.transport === transport) && matches(row, query),
+  );
 }
 
 export function FleetPage() {
   useTitle("Fleet");
-  const { rows, agents, loading, lost, stale, forbidden, confined } = fleet.use();
+  const { rows, agents, loading, lost, forbidden, confined } = fleet.use();
   if (loading) return !lost && html`<${Loading} />`;
   if (forbidden) return html`<${Forbidden} message=${forbidden} />`;
   const tools = rows.reduce((sum, row) => sum + row.tools, 0);
@@ -47,13 +45,7 @@ export function FleetPage() {
       <div><h1>Fleet</h1><p>${totals.join(" · ")}</p></div>
       <${LinkButton} kind="primary" icon="plus" href="/new">Add service<//>
     </header>
-    ${
-      stale &&
-      !lost &&
-      html`<${Notice} tone="warn" title="No operator answers">
-        These are the states that it last wrote. <p>${stale}</p>
-      <//>`
-    }
+    <${Doubts} />
     ${rows.length ? html`<${Services} rows=${matching(rows)} agents=${agents} />` : html`<${NoServices} />`}
     ${
       confined &&
@@ -68,7 +60,7 @@ function Services({ rows, agents }) {
   return html`
     <${Counts} rows=${rows} current=${state} />
     <search class="filters">
-      <input type="search" aria-label="Search services" placeholder="Search by name, agent or reason"
+      <input type="search" aria-label="Search services" placeholder="Search by name, agent or error"
         value=${param("q")} onInput=${filterBy("q")} />
       <${Filter} name="agent" label="Agent" all="All agents" options=${agents} />
       <${Filter} name="transport" label="Transport" all="All transports" options=${Object.entries(TRANSPORTS)} />
@@ -96,7 +88,7 @@ function Counts({ rows, current }) {
     ${Object.entries(STATES).map(([state, { label, icon, tone }]) => {
       const count = byState.get(state)?.length ?? 0;
       const chosen = state === current;
-      if (state === "disconnecting" && !count && !chosen) return null;
+      if (["disconnecting", "unknown"].includes(state) && !count && !chosen) return null;
       return html`<a key=${state} class=${count ? tone : "none"} aria-current=${chosen ? "true" : null}
         href=${filtered({ state: !chosen && state })}>
         <span><${Icon} name=${icon} />${label}</span> <b>${count.toLocaleString("en")}</b>
@@ -111,7 +103,9 @@ function Table({ rows, agents }) {
   const first = (page - 1) * PAGE_SIZE;
   const visible = rows.slice(first, first + PAGE_SIZE);
   const whole = Map.groupBy(rows, (row) => row.namespace);
+  // A button that was disabled would drop the keyboard's focus.
   const turn = (to) => () => {
+    if (to < 1 || to > pages) return;
     go(withParams({ page: to > 1 && to }));
     scrollTo(0, 0);
   };
@@ -142,8 +136,8 @@ function Table({ rows, agents }) {
       pages > 1 &&
       html`<nav class="pages" aria-label="Pages">
       <span>${first + 1}–${first + visible.length} of ${counted(rows.length, "service")}</span>
-      <${Button} disabled=${page === 1} onClick=${turn(page - 1)}>Previous<//>
-      <${Button} disabled=${page === pages} onClick=${turn(page + 1)}>Next<//>
+      <${Button} aria-disabled=${page === 1} onClick=${turn(page - 1)}>Previous<//>
+      <${Button} aria-disabled=${page === pages} onClick=${turn(page + 1)}>Next<//>
     </nav>`
     }
   `;
@@ -156,9 +150,11 @@ const Row = ({ row }) => html`<tr>
     <${Traits} service=${row} />
   </th>
   <td><${State} state=${row.state} /></td>
-  <td class="reason ${row.state === "healthy" ? "" : "failing"}" title=${row.error}>${row.reason}</td>
+  <td class="reason ${row.state === "healthy" ? "" : "failing"}" title=${row.error} onClick=${() => go(pathOf(row))}>
+    ${row.lastState ? `Was ${STATES[row.lastState].label}` : html`<${Words}>${row.reason}<//>`}
+  </td>
   <td>${TRANSPORTS[row.transport]}</td>
-  <td class="number tools">${row.tools}</td>
+  <td class="number tools" data-unit=${row.tools === 1 ? "tool" : "tools"}>${row.tools}</td>
   <td class="number ${row.latency == null ? "blank" : ""}">${latency(row.latency) ?? "–"}</td>
 </tr>`;
 
@@ -166,7 +162,7 @@ export const Traits = ({ service }) => [
   service.needsLogin && html`<${Tag} icon="key-round" tone="warn">Needs login<//>`,
   service.drifted && html`<${Tag} icon="shield-exclamation-point" tone="warn">Tools drifted<//>`,
   service.pinned && !service.drifted && html`<${Tag} icon="pin">Pinned<//>`,
-  service.owner && html`<${Tag} icon="share-2">Shared by ${service.owner.namespace}<//>`,
+  service.owner && html`<${Tag} icon="share-2">Shared by ${agentOf(service.owner.namespace)}<//>`,
   service.perCaller && html`<${Tag} icon="users">Per caller<//>`,
 ];
 

@@ -1,16 +1,17 @@
 // One service: its heading, what is wrong with it, and its tabs.
 
 import { useLoad } from "../lib/api.js";
-import { fleet } from "../lib/feed.js";
+import { fleet, judged } from "../lib/feed.js";
 import { duration } from "../lib/format.js";
 import { param, pathOf } from "../lib/router.js";
-import { html, useReducer } from "../lib/view.js";
+import { Doubts } from "../lib/status.js";
+import { html, useReducer, useState } from "../lib/view.js";
 import { Code, Contained, Countdown, Empty, Icon, LinkButton, Message, Missing, Notice } from "../lib/widgets.js";
 import { STATES, State, Tabs, Tag, Time, useTitle } from "../lib/widgets.js";
 import { Actions } from "../service/actions.js";
 import { Prompts, Resources, Tools } from "../service/catalogue.js";
 import { Overview } from "../service/overview.js";
-import { Drift } from "../service/pins.js";
+import { Drift, PinDialog } from "../service/pins.js";
 import { Traits } from "./fleet.js";
 
 const POLL_MS = 1500;
@@ -24,25 +25,31 @@ export const Crumbs = ({ service, children }) => html`<nav class="crumbs" aria-l
 export const MissingService = ({ error }) =>
   html`<${Missing} error=${error} what="this service"><${LinkButton} href="/">Go to the fleet<//><//>`;
 
+// Each tab gets the service, a `version` that changes with each action and spec, `onDone` and `onReview`.
+const TABS = {
+  overview: { title: () => "Overview", Content: Overview },
+  tools: { title: (service) => html`Tools <small>${service.tools}</small>`, Content: Tools },
+  prompts: { title: () => "Prompts", Content: Prompts },
+  resources: { title: () => "Resources", Content: Resources },
+  events: { title: () => "Events", Content: Events },
+  manifest: { title: () => "Manifest", Content: Manifest },
+};
+
 export function ServicePage({ path }) {
   const [actions, acted] = useReducer((count) => count + 1, 0);
-  const row = fleet.use().rows.find((each) => pathOf(each) === path);
-  const { data: service, error } = useLoad(path, { every: POLL_MS, version: `${actions} ${row?.state}` });
-  useTitle(service?.name ?? "Service");
-  if (!service || [403, 404].includes(error?.status)) return html`<${MissingService} error=${error} />`;
+  const [reviewing, setReviewing] = useState(false);
+  const { rows, doubts } = fleet.use();
+  const row = rows.find((each) => pathOf(each) === path);
+  const { data, error } = useLoad(path, { every: POLL_MS, version: `${actions} ${row?.state}` });
+  useTitle(data?.name ?? "Service");
+  if (!data || [403, 404].includes(error?.status)) return html`<${MissingService} error=${error} />`;
 
-  const tabs = {
-    overview: ["Overview", Overview],
-    tools: [html`Tools <small>${service.tools}</small>`, Tools],
-    prompts: ["Prompts", Prompts],
-    resources: ["Resources", Resources],
-    events: ["Events", Events],
-    manifest: ["Manifest", Manifest],
-  };
-  const tab = Object.hasOwn(tabs, param("tab")) ? param("tab") : "overview";
-  const titles = Object.fromEntries(Object.entries(tabs).map(([name, [title]]) => [name, title]));
-  // Changes whenever the catalogue may have.
-  const version = [actions, service.version, service.state, service.tools, service.info.up_to_date].join();
+  const service = data.info.live ? data : judged(data, doubts);
+  const tab = Object.hasOwn(TABS, param("tab")) ? param("tab") : "overview";
+  const titles = Object.fromEntries(Object.entries(TABS).map(([name, { title }]) => [name, title(service)]));
+  const { uid, generation, state, tools, drifted, info } = service;
+  const version = [actions, uid, generation, state, tools, drifted, info.up_to_date].join();
+  const shared = { service, version, onDone: acted, onReview: () => setReviewing(true) };
   return html`
     <${Crumbs} service=${service}><bdi>${service.name}</bdi><//>
     <header class="heading">
@@ -51,6 +58,7 @@ export function ServicePage({ path }) {
         <p class="standing">
           <${State} state=${service.state} />
           ${
+            !service.lastState &&
             service.info.state_metadata.state_entered_time &&
             html`<${Time} at=${service.info.state_metadata.state_entered_time} phrase=${(ms) => `for ${duration(ms)}`} />`
           }
@@ -62,29 +70,37 @@ export function ServicePage({ path }) {
     </header>
     <${Staleness} service=${service} error=${error} />
     <${Trouble} service=${service} />
-    ${service.drifted && html`<${Drift} service=${service} onDone=${acted} />`}
+    ${service.drifted && html`<${Drift} ...${shared} />`}
     <${Tabs} label="Service" tabs=${titles} current=${tab} href=${(name) => `${path}?tab=${name}`} />
-    <${Contained} key=${tab}><${tabs[tab][1]} service=${service} version=${version} onDone=${acted} /><//>
+    <${Contained} key=${tab}><${TABS[tab].Content} ...${shared} /><//>
+    ${reviewing && html`<${PinDialog} ...${shared} onClose=${() => setReviewing(false)} />`}
   `;
 }
 
-function Staleness({ service: { info, notLive }, error }) {
+function Staleness({ service: { info, notLive, namespace, lastState }, error }) {
   if (error)
     return !fleet.get().lost && html`<${Notice} tone="warn" title="This page is not updating">${error.message}<//>`;
   if (!info.conditions.length)
     return html`<${Notice} title="Waiting for the operator">It has not seen this service yet.<//>`;
+  if (lastState) return html`<${Doubts} namespace=${namespace} />`;
   return (
     !info.live &&
     html`<${Notice} title="Not live">
-      This is the status that the operator last wrote. <p>${notLive?.message}</p>
+      This is the status that the operator last wrote. <p>${notLive}</p>
     <//>`
   );
 }
 
 function Trouble({ service }) {
   const { error_message, next_retry_time, reconnect_attempts } = service.info.state_metadata;
+  if (service.suspended && service.state !== "disconnecting") {
+    const isDone = service.state === "disconnected";
+    return html`<${Notice} icon="circle-pause" title=${isDone ? "Disconnected on request" : "Asked to disconnect"}>
+      ${isDone ? "Press Connect to serve its tools again." : "No operator has confirmed it yet."}
+    <//>`;
+  }
   const message = error_message ?? service.info.conditions.find((each) => each.reason === service.reason)?.message;
-  if (service.state === "healthy" || !message) return null;
+  if (["healthy", "unknown"].includes(service.state) || !message) return null;
   const { tone, icon } = service.needsLogin ? { tone: "warn", icon: "key-round" } : STATES[service.state];
   const attempts = reconnect_attempts > 0 && ` · ${reconnect_attempts} failed so far`;
   return html`<div class="notice trouble ${tone}">
@@ -122,13 +138,16 @@ function Events({ service, version }) {
   </ol>`;
 }
 
-const Manifest = ({ service }) => html`
-  ${
-    service.exposed &&
-    html`<${Notice} tone="warn" title="This may hold a credential">
-    One was written straight into the resource. Move it into a Secret before you commit this.
-  <//>`
-  }
-  <p class="lead">Ready for Git: no status, and nothing that the cluster added. Secrets are named, not included.</p>
-  <${Code} label="the manifest">${service.manifest}<//>
-`;
+function Manifest({ service }) {
+  return html`
+    ${
+      service.exposed &&
+      html`<${Notice} tone="warn" title="This may hold a credential">
+        One was written straight into the resource. Move it into a Secret before you commit this.
+      <//>`
+    }
+    <p class="lead">Ready for Git: no status, and nothing that the cluster added.
+      It applies in any namespace that has the Secrets that it names.</p>
+    <${Code} label="the manifest">${service.manifest}<//>
+  `;
+}

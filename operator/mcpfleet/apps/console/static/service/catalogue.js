@@ -3,55 +3,54 @@
 import { useLoad } from "../lib/api.js";
 import { pretty, text } from "../lib/format.js";
 import { param, pathOf, withParams } from "../lib/router.js";
-import { html, useState } from "../lib/view.js";
-import { Button, Code, Contained, Empty, Missing, Notice, Tag } from "../lib/widgets.js";
+import { naturally } from "../lib/search.js";
+import { html, kept, useMemo, useState } from "../lib/view.js";
+import { Button, Code, Contained, Empty, Missing, Notice, STATES, Tag } from "../lib/widgets.js";
 import { Action } from "./actions.js";
 import { CallForm } from "./call.js";
 import { DeclareDialog } from "./declare.js";
-import { PinDialog } from "./pins.js";
+import { expand, schemaOf } from "./template.js";
 
 const LONGEST_LIST = 200;
+const POLL_MS = 3000;
 
-const useCatalogue = (service, kind, version) => useLoad(`${pathOf(service)}/catalogue/${kind}`, { version });
-
-export function Tools({ service, version, onDone }) {
-  const loaded = useCatalogue(service, "tools", version);
-  const [dialog, setDialog] = useState(null);
-  const shared = { service, onDone, onClose: () => setDialog(null) };
+export function Tools({ service, version, onDone, onReview }) {
+  const [declaring, setDeclaring] = useState(false);
+  const shared = { service, onDone };
   return html`
     <div class="buttons toolbar">
-      <${Action} ...${shared} action="refresh" icon="refresh-cw" done="Tools refreshed">Refresh tools<//>
-      ${!service.owner && html`<${Button} icon="list-plus" onClick=${() => setDialog("declare")}>Declare by hand<//>`}
-      <${Button} icon="pin" onClick=${() => setDialog("pin")}>${service.pinned ? "Review pins" : "Pin tools"}<//>
+      ${!service.suspended && html`<${Action} ...${shared} action="refresh" icon="refresh-cw">Refresh tools<//>`}
+      ${!service.owner && html`<${Button} icon="list-plus" onClick=${() => setDeclaring(true)}>Declare by hand<//>`}
+      <${Button} icon="pin" onClick=${onReview}>${service.pinned ? "Review pins" : "Pin tools"}<//>
     </div>
     ${service.spec.tools?.declared &&
     html`<${Notice}>These tools are declared by hand. The server's own list is not read.<//>`}
-    <${Browser} service=${service} kind="tools" loaded=${loaded} Detail=${Tool} />
-    ${dialog === "declare" && html`<${DeclareDialog} ...${shared} tools=${loaded.data ?? []} />`}
-    ${dialog === "pin" && html`<${PinDialog} ...${shared} />`}
+    <${Browser} service=${service} version=${version} kind="tools" Detail=${Tool} />
+    ${declaring && html`<${DeclareDialog} ...${shared} onClose=${() => setDeclaring(false)} />`}
   `;
 }
 
-export const Prompts = ({ service, version }) =>
-  html`<${Browser} service=${service} kind="prompts"
-    loaded=${useCatalogue(service, "prompts", version)} Detail=${Prompt} />`;
+export const Prompts = (props) => html`<${Browser} ...${props} kind="prompts" Detail=${Prompt} />`;
 
-export const Resources = ({ service, version }) =>
-  html`<${Browser} service=${service} kind="resources"
-    loaded=${useCatalogue(service, "resources", version)} Detail=${Resource} />`;
+export const Resources = (props) => html`<${Browser} ...${props} kind="resources" Detail=${Resource} />`;
 
-/** A list to search, beside the chosen item. */
-function Browser({ service, kind, loaded: { data: items, error }, Detail }) {
+/** A list to search, beside the chosen item. An item that goes away is never replaced by another. */
+function Browser({ service, version, kind, Detail }) {
+  const { data, error } = useLoad(`${pathOf(service)}/catalogue/${kind}`, { version, every: POLL_MS });
+  const items = useMemo(() => data?.toSorted((a, b) => naturally(text(a.name), text(b.name))), [data]);
   const [search, setSearch] = useState("");
   if (!items) return html`<${Missing} error=${error} what="its ${kind}" />`;
   if (!items.length) {
     const cause = ["healthy", "warning"].includes(service.state)
       ? "The server offers none, or none that this service lets through."
-      : `None are served while the service is ${service.state}.`;
+      : `None are served while the state is ${STATES[service.state].label}.`;
     return html`<${Empty} icon="info" title="No ${kind}"><p>${cause}</p><//>`;
   }
   const keyOf = (item) => text(kind === "resources" ? (item.uri ?? item.uriTemplate) : item.name);
-  const chosen = items.find((item) => keyOf(item) === param("item")) ?? items[0];
+  const lastChosen = kept(`chosen ${service.uid} ${kind}`, null);
+  const key = param("item") || (lastChosen.get() ?? keyOf(items[0]));
+  lastChosen.set(key);
+  const chosen = items.find((item) => keyOf(item) === key);
   const found = items.filter((item) =>
     `${keyOf(item)} ${text(item.name)} ${text(item.description)}`.toLowerCase().includes(search.toLowerCase()),
   );
@@ -71,40 +70,53 @@ function Browser({ service, kind, loaded: { data: items, error }, Detail }) {
       ${found.length > LONGEST_LIST && html`<small>Search to find the other ${found.length - LONGEST_LIST}.</small>`}
       ${!found.length && html`<small>Nothing matches.</small>`}
     </nav>
-    <section class="card stack" key=${keyOf(chosen)}>
-      <header><h2><code>${keyOf(chosen)}</code></h2><small>${text(chosen.title)}</small></header>
-      ${chosen.description && html`<p class="prose">${text(chosen.description)}</p>`}
-      <${Contained}><${Detail} service=${service} item=${chosen} /><//>
-      <details>
-        <summary>${kind === "tools" ? "Schema and definition" : "Definition"}</summary>
-        <${Code} label="the definition">${pretty(chosen)}<//>
-      </details>
-    </section>
+    ${
+      chosen
+        ? html`<section class="card stack" key=${key}>
+          <header><h2><code>${key}</code></h2><small>${text(chosen.title)}</small></header>
+          ${chosen.description && html`<p class="prose">${text(chosen.description)}</p>`}
+          <${Contained}><${Detail} id="${service.uid} ${kind} ${key}" path=${pathOf(service)} item=${chosen} /><//>
+          <details>
+            <summary>${kind === "tools" ? "Schema and definition" : "Definition"}</summary>
+            <${Code} label="the definition">${pretty(chosen)}<//>
+          </details>
+        </section>`
+        : html`<${Empty} icon="search" title="${key} is not served">
+          <p>It was withheld or removed. What you typed for it is kept.</p>
+        <//>`
+    }
   </div>`;
 }
 
-function Tool({ service, item }) {
+function Tool({ id, path, item }) {
   const { readOnlyHint, destructiveHint } = item.annotations ?? {};
   return html`
     ${readOnlyHint === true && html`<p><${Tag}>Says it only reads<//></p>`}
     ${readOnlyHint !== true && destructiveHint === true && html`<p><${Tag} tone="warn">Says it may destroy data<//></p>`}
-    <${CallForm} key=${JSON.stringify(item.inputSchema)} service=${service} tool=${item} />
+    <${CallForm} isTool id=${id} schema=${item.inputSchema} verb="Call tool" path="${path}/call"
+      bodyFor=${(args) => ({ name: item.name, arguments: args })} />
   `;
 }
 
-const Prompt = ({ item }) =>
-  Array.isArray(item.arguments) &&
-  html`<dl class="facts">
-    ${item.arguments.map(
-      (argument) => html`<div>
-        <dt><code>${text(argument?.name)}</code></dt>
-        <dd>${text(argument?.description)} <small>${argument?.required ? "required" : "optional"}</small></dd>
-      </div>`,
-    )}
-  </dl>`;
+function Prompt({ id, path, item }) {
+  const wanted = Array.isArray(item.arguments) ? item.arguments.filter(Boolean) : [];
+  const schema = {
+    properties: Object.fromEntries(wanted.map(({ name, description }) => [text(name), { type: "string", description }])),
+    required: wanted.filter((each) => each.required).map((each) => text(each.name)),
+  };
+  return html`<${CallForm} id=${id} schema=${schema} verb="Get prompt" path="${path}/prompt"
+    bodyFor=${(args) => ({ name: item.name, arguments: args })} />`;
+}
 
-const Resource = ({ item }) => html`<p class="standing">
-  <b>${text(item.name)}</b>
-  ${item.mimeType && html`<${Tag}>${text(item.mimeType)}<//>`}
-  ${item.uriTemplate && html`<${Tag}>Template<//>`}
-</p>`;
+function Resource({ id, path, item }) {
+  const template = item.uri === undefined ? text(item.uriTemplate) : "";
+  return html`
+    <p class="standing">
+      <b>${text(item.name)}</b>
+      ${item.mimeType && html`<${Tag}>${text(item.mimeType)}<//>`}
+      ${template && html`<${Tag}>Template<//>`}
+    </p>
+    <${CallForm} id=${id} schema=${schemaOf(template)} verb="Read resource" path="${path}/resource"
+      bodyFor=${(args) => ({ name: item.uri ?? expand(template, JSON.parse(args)) })} />
+  `;
+}

@@ -1,44 +1,43 @@
 // Tools declared by hand, for a server whose own list cannot be used.
 
-import { request, useTask } from "../lib/api.js";
-import { pretty } from "../lib/format.js";
+import { request, useLoad, useTask } from "../lib/api.js";
 import { pathOf } from "../lib/router.js";
-import { html, useState } from "../lib/view.js";
-import { Button, Dialog, Field, Managed, toast } from "../lib/widgets.js";
+import { html, useKept } from "../lib/view.js";
+import { Button, Dialog, Field, Managed, Missing, Notice, toast } from "../lib/widgets.js";
 
-const EXAMPLE = { name: "search", description: "What it does", inputSchema: { type: "object" } };
+const HINT = "A JSON list of MCP tool definitions, served in place of the server's own. Each needs at least a name.";
 
-function draft({ spec }, tools) {
-  const own = new Map(spec.tools?.overrides?.map((override) => [override.rename, override.name]));
-  const served = tools.map(({ name, description, inputSchema }) => ({
-    name: own.get(name) ?? name,
-    description,
-    inputSchema,
-  }));
-  return pretty(spec.tools?.declared ?? (served.length ? served : [EXAMPLE]));
-}
-
-export function DeclareDialog({ service, tools, onDone, onClose }) {
-  const [version] = useState(service.version);
-  const [typed, setTyped] = useState(() => draft(service, tools));
-  const saving = useTask(async (declared) => {
-    await request("PUT", `${pathOf(service)}/declared`, { version, tools: declared });
-    toast(declared === null ? "Using the server's own list" : "Tools declared");
+/** Escape keeps what was typed for the next time. Cancel discards it. */
+export function DeclareDialog({ service, onDone, onClose }) {
+  const path = `${pathOf(service)}/declared`;
+  const { data: stored, error } = useLoad(path, { version: service.state });
+  const [typed, setTyped] = useKept(`declared ${service.uid}`, null);
+  const draft = typed ?? stored;
+  const discard = () => (setTyped(null), onClose());
+  const saving = useTask(async (tools) => {
+    await request("PUT", path, { version: draft.version, tools }).catch((refusal) => {
+      if (refusal.version) setTyped({ ...draft, version: refusal.version });
+      throw refusal;
+    });
+    toast(tools === null ? "Using the server's own list" : "Tools declared");
     onDone();
-    onClose();
+    discard();
   });
   const actions = html`
     ${service.spec.tools?.declared && html`<${Button} onClick=${() => saving.run(null)}>Use the server's list<//>`}
     <${Button} type="submit" kind="primary" busy=${saving.busy}>Declare<//>
   `;
-  const hint =
-    "A JSON list, served in place of the server's own. Each has a name, and may have a description and an inputSchema.";
-  return html`<${Dialog} wide title="Declare tools by hand" onClose=${onClose}
-    onSubmit=${() => saving.run(typed)} actions=${actions}>
+  return html`<${Dialog} wide title="Declare tools by hand" onClose=${onClose} onCancel=${discard}
+    onSubmit=${() => draft && saving.run(draft.text)} actions=${draft && actions}>
     <${Managed} by=${service.manager} />
-    <${Field} label="Tools" hint=${hint} error=${saving.error?.message}>
-      ${(control) => html`<textarea ...${control} class="mono tall" spellcheck=${false} value=${typed}
-        onInput=${(event) => setTyped(event.target.value)} />`}
-    <//>
+    ${service.pinned && html`<${Notice} icon="pin">A tool that you add or change is withheld until you approve it.<//>`}
+    ${
+      draft
+        ? html`<${Field} label="Tools" hint=${HINT} error=${saving.error?.message}>
+          ${(control) => html`<textarea ...${control} class="mono tall" spellcheck=${false} value=${draft.text}
+            onInput=${(event) => setTyped({ ...draft, text: event.target.value })} />`}
+        <//>`
+        : html`<${Missing} error=${error} what="its tools" />`
+    }
   <//>`;
 }

@@ -1,12 +1,21 @@
 // The form for a service. A field is named by its path in the spec, as the API server names a fault.
 
-import { html, useEffect, useRef, useState } from "../lib/view.js";
-import { Button, Failure, Field, Icon, LinkButton, prevented } from "../lib/widgets.js";
+import { html, useEffect, useRef } from "../lib/view.js";
+import { Button, Checkbox, Failure, Field, LinkButton, prevented } from "../lib/widgets.js";
+import { OwnerField } from "./agent.js";
+import { Pairs } from "./pairs.js";
 
 export const KINDS = { http: "HTTP", stdio: "stdio", shared: "Shared" };
 
 const OWN = ["http", "stdio"];
 const MAIN = {
+  "serviceRef.namespace": {
+    label: "Owner's namespace",
+    kinds: ["shared"],
+    required: true,
+    hint: "Its owner must lend the service. The status will show the command.",
+  },
+  "serviceRef.name": { label: "Owner's service", kinds: ["shared"], required: true },
   displayName: { label: "Display name", hint: "For people. Optional." },
   description: { label: "Description", prose: true, hint: "What the server is for. Optional." },
   url: { label: "URL", kinds: ["http"], required: true, wide: true, mono: true, example: "https://example.com/mcp" },
@@ -23,16 +32,9 @@ const MAIN = {
     kinds: ["stdio"],
     wide: true,
     lines: true,
-    hint: "One per line.",
+    hint: "One per line, or a JSON list. $(NAME) reads a variable, and $$(NAME) is the text $(NAME).",
     example: "-y\n@modelcontextprotocol/server-memory",
   },
-  "serviceRef.namespace": {
-    label: "Owner's namespace",
-    kinds: ["shared"],
-    required: true,
-    hint: "Its owner must lend the service. The status will show the command.",
-  },
-  "serviceRef.name": { label: "Owner's service", kinds: ["shared"], required: true },
 };
 const MORE = {
   transport: {
@@ -71,11 +73,15 @@ const fieldsFor = (kind, table) => Object.entries(table).filter(([, { kinds }]) 
 export const kindOf = (spec) => (spec.serviceRef ? "shared" : spec.url ? "http" : "stdio");
 
 /** Without what was typed under another kind's tab. */
-export const onlyOf = (kind, { fields, headers, env }) => ({
+export const onlyOf = (kind, { fields, headers, env, verbatim }) => ({
+  verbatim,
   fields: Object.fromEntries(fieldsFor(kind, { ...MAIN, ...MORE }).map(([path]) => [path, fields[path] ?? ""])),
   headers: kind === "http" ? headers : [],
   env: kind === "stdio" ? env : [],
 });
+
+export const labelOf = (part, name) =>
+  part === "fields" ? ({ ...MAIN, ...MORE }[name]?.label ?? name) : `${part === "env" ? "Variable" : "Header"} ${name}`;
 
 const isWithin = (field, path) => field === path || field.startsWith(`${path}.`) || field.startsWith(`${path}[`);
 
@@ -85,8 +91,8 @@ export const faultAt = (error, path) =>
     .map(([, fault]) => fault)
     .join(" ");
 
-export function ServiceForm({ kind, initial, saving, remedy, submit, back, children }) {
-  const [form, setForm] = useState(initial);
+/** `stored` is the form as it was opened, and `self` the service that is being edited. */
+export function ServiceForm({ kind, self, stored, form, setForm, secrets, saving, conflict, submit, back, children }) {
   const element = useRef(null);
   const { error } = saving;
   useEffect(() => {
@@ -104,11 +110,12 @@ export function ServiceForm({ kind, initial, saving, remedy, submit, back, child
         onChange=${(value) => setForm((old) => ({ ...old, fields: { ...old.fields, [path]: value } }))} />`,
     );
   const pairs = (path, title, noun) =>
-    html`<${Pairs} title=${title} noun=${noun} rows=${form[path]} error=${faultAt(error, `spec.${path}`)}
+    html`<${Pairs} title=${title} noun=${noun} rows=${form[path]} stored=${stored[path]} secrets=${secrets}
+      error=${faultAt(error, `spec.${path}`)}
       onChange=${(rows) => setForm((old) => ({ ...old, [path]: rows }))} />`;
   const lists = {
-    headers: kind === "http" || initial.headers.length > 0,
-    env: kind === "stdio" || initial.env.length > 0,
+    headers: kind === "http" || stored.headers.length > 0,
+    env: kind === "stdio" || stored.env.length > 0,
   };
   const paths = [
     ...fieldsFor(kind, { ...MAIN, ...MORE }).map(([path]) => path),
@@ -118,13 +125,29 @@ export function ServiceForm({ kind, initial, saving, remedy, submit, back, child
   const faults = Object.entries(error?.fields ?? {});
   const unplaced = faults.filter(([field]) => !places.some((path) => isWithin(field, path)));
   const message = faults.length ? unplaced.map((pair) => pair.join(": ")).join("\n") : error?.message;
+  const verdict = error?.refused ? "Nothing was saved" : "It may have been saved. Look at the service before you try again.";
+  const borrow = (row) => {
+    const chosen = { "serviceRef.namespace": row?.agent ?? "", "serviceRef.name": row?.name ?? "" };
+    setForm((old) => ({ ...old, fields: { ...old.fields, ...chosen } }));
+  };
+  const owner =
+    kind === "shared" &&
+    html`<div class="wide"><${OwnerField} self=${self} onChange=${borrow}
+      namespace=${form.fields["serviceRef.namespace"]} name=${form.fields["serviceRef.name"]} /></div>`;
 
-  return html`<form class="card stack" ref=${element} onSubmit=${prevented(() => saving.run(form))}>
-    <div class="fields">${children}${inputs(MAIN)}</div>
+  return html`<form class="card stack" ref=${element} onSubmit=${prevented(() => saving.run())}>
+    <div class="fields">${children}${owner}${inputs(MAIN)}</div>
+    ${
+      kind !== "shared" &&
+      html`<${Checkbox} checked=${Boolean(form.verbatim)} onChange=${(verbatim) => setForm((old) => ({ ...old, verbatim }))}>
+        ${kind === "http" ? "The URL holds" : "The arguments hold"} no secret
+        <small>Otherwise, whatever looks like a credential there goes into a Secret.</small>
+      <//>`
+    }
     ${lists.headers && pairs("headers", "Headers", "header")}
     ${lists.env && pairs("env", "Variables", "variable")}
     <details><summary>Connection, filters and limits</summary><div class="fields">${inputs(MORE)}</div></details>
-    <${Failure} title="Nothing was saved" error=${message && { message }} action=${remedy} />
+    ${conflict || html`<${Failure} title=${verdict} error=${message && { message }} />`}
     <footer>
       <${LinkButton} href=${back}>Cancel<//>
       <${Button} type="submit" kind="primary" busy=${saving.busy}>${submit}<//>
@@ -143,38 +166,4 @@ function Input({ label, hint, example, required, wide, mono, lines, prose, choic
     </select>`;
   }
   return html`<div class=${wide ? "wide" : ""}><${Field} label=${label} hint=${hint} error=${error}>${draw}<//></div>`;
-}
-
-function Pairs({ title, noun, rows, error, onChange }) {
-  const change = (index, changes) => onChange(rows.with(index, { ...rows[index], ...changes }));
-  return html`<fieldset class="pairs">
-    <legend>${title}</legend>
-    ${rows.map((row, index) => {
-      const what = `${noun} ${index + 1}`;
-      const { secretKeyRef, configMapKeyRef } = row.source ?? {};
-      const kept =
-        row.source &&
-        `Unchanged, in ${secretKeyRef ? "Secret" : "ConfigMap"} ${(secretKeyRef ?? configMapKeyRef).name}`;
-      const secret = Boolean(row.secret || secretKeyRef);
-      return html`<div>
-        <input class="mono" aria-label="Name of ${what}" placeholder="Name" spellcheck=${false} value=${row.name}
-          aria-invalid=${error ? "true" : null} onInput=${(event) => change(index, { name: event.target.value })} />
-        <input class="mono" aria-label="Value of ${what}" placeholder=${kept || "Value"} type=${secret ? "password" : "text"}
-          autocomplete=${secret ? "new-password" : "off"} spellcheck=${false} value=${row.value}
-          onInput=${(event) => change(index, { value: event.target.value })} />
-        <label>
-          <input type="checkbox" checked=${secret} disabled=${Boolean(secretKeyRef)}
-            onChange=${(event) => change(index, { secret: event.target.checked })} />Secret
-        </label>
-        <${Button} kind="bare" icon="x" aria-label="Remove ${what}" onClick=${() => onChange(rows.toSpliced(index, 1))} />
-      </div>`;
-    })}
-    ${error && html`<small class="error">${error}</small>`}
-    <p>
-      <${Button} icon="plus"
-        onClick=${() => onChange([...rows, { name: "", value: "", secret: noun === "header" }])}>Add ${noun}<//>
-      <small><${Icon} name="lock" /> What you mark, or what looks like a credential,
-        goes into a Secret and is not shown again.</small>
-    </p>
-  </fieldset>`;
 }

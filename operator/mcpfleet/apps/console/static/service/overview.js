@@ -4,7 +4,7 @@ import { fleet } from "../lib/feed.js";
 import { TRANSPORTS, counted, latency, pretty } from "../lib/format.js";
 import { pathOf } from "../lib/router.js";
 import { html } from "../lib/view.js";
-import { Card, Code, Countdown, Facts, Time } from "../lib/widgets.js";
+import { Card, Code, Countdown, Facts, Time, Words } from "../lib/widgets.js";
 import { Plot } from "./plot.js";
 
 const SESSIONS = {
@@ -13,9 +13,13 @@ const SESSIONS = {
   Stateless: "One for everyone, borrowers too",
 };
 
-const code = (value) => value && html`<code>${value}</code>`;
+// A URL or a path wraps at its slashes.
+const code = (value) => value && html`<code>${value.split(/(?<=\/)/).map((part) => html`${part}<wbr />`)}</code>`;
 const time = (at) => html`<${Time} at=${at} />`;
-const link = (service) => html`<a href=${pathOf(service)}>${service.namespace}/${service.id}</a>`;
+function link(service) {
+  const { agent, name } = fleet.get().rows.find((row) => pathOf(row) === pathOf(service)) ?? {};
+  return html`<a href=${pathOf(service)}>${agent ?? service.namespace}/${name ?? service.id}</a>`;
+}
 const lines = (items) => items?.length > 0 && items.map((item) => html`<div>${item}</div>`);
 
 export function Overview({ service }) {
@@ -43,7 +47,7 @@ export function Overview({ service }) {
       <div class="stack">
         <${Card} title="State">
           <${Facts} items=${{
-            Reason: service.reason,
+            Reason: service.reason && html`<${Words}>${service.reason}<//>`,
             Entered: time(state.state_entered_time),
             "Successes in a row": state.consecutive_successes,
             "Failures in a row": state.consecutive_failures,
@@ -67,7 +71,7 @@ export function Overview({ service }) {
           <${Facts} items=${Object.fromEntries(
             info.conditions.map((each) => [
               each.type,
-              html`<span title=${each.message}>${each.status} <small>${each.reason}</small></span>`,
+              html`<span title=${each.message}>${each.status} <small><${Words}>${each.reason}<//></small></span>`,
             ]),
           )} />
         <//>
