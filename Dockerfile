@@ -22,7 +22,8 @@ RUN apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install --n
 RUN python3 -m compileall -q -x '/(test|tests|site-packages)/' "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
  && echo 'mcp:x:65532:65532::/home/mcp:/usr/sbin/nologin' >>/etc/passwd && echo 'mcp:x:65532:' >>/etc/group
 COPY --from=build /opt/mcpfleet /opt/mcpfleet
-ENV PATH=/opt/mcpfleet/venv/bin:/opt/mcpfleet/bin:/usr/local/bin:/usr/bin:/bin \
+# Under a user id that /etc/passwd lacks, Python's getpass needs USER. kopf calls it, as do many servers.
+ENV PATH=/opt/mcpfleet/venv/bin:/opt/mcpfleet/bin:/usr/local/bin:/usr/bin:/bin USER=mcp \
     PYTHONUNBUFFERED=1 FASTMCP_CHECK_FOR_UPDATES=off NPM_CONFIG_UPDATE_NOTIFIER=false
 USER 65532:65532
 ENTRYPOINT ["mcpfleet"]

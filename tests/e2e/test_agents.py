@@ -111,6 +111,13 @@ def test_the_consoles_pod_snippet_calls_and_its_buttons_act_on_a_server_in_a_pod
         eventually(lambda: not agent.pods("plain"), **PATIENCE)
 
 
+def test_the_operator_has_a_user_name_under_an_assigned_user_id(cluster):
+    """kopf does not start without one."""
+    script = "import getpass, os; print(os.getuid(), getpass.getuser())"
+    shown = cluster.kubectl("exec", "-n", "mcpfleet", "deployment/mcpfleet", "--", "python", "-c", script)
+    assert shown.stdout == "54321 mcp\n"
+
+
 def test_the_operator_listens_on_ipv6_too(cluster):
     script = "import socket; [socket.create_connection(('::1', port)) for port in (8080, 9090)]"
     cluster.kubectl("exec", "-n", "mcpfleet", "deployment/mcpfleet", "--", "python", "-c", script)

@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 
 def test_pods_of_the_last_release_go_on_serving_the_new_operator(node):
     load_image(ARCHIVE)
-    install(node, released_source() / "charts/mcpfleet", image={"tag": TAG})
+    install(node, released_source() / "charts/mcpfleet", image={"tag": TAG}, podSecurityContext={})
     agent = Agent(node, "upgraded")
     agent.namespace.secret("keys", edition="a value")
     specs = {
