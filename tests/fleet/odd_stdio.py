@@ -8,6 +8,7 @@ import sys
 import time
 
 QUIRKS = sys.argv[1:]
+HELLO = {}
 GRANDCHILD = """
 import signal, sys, time
 signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.2), open(sys.argv[1], "w").close()))
@@ -29,6 +30,8 @@ def run(name, arguments):
             return "x" * arguments["size"]
         case "env":
             return json.dumps(dict(os.environ))
+        case "hello":
+            return json.dumps(HELLO)
         case "pid":
             return str(os.getpid())
         case "shout":
@@ -49,8 +52,14 @@ def run(name, arguments):
 
 def answer(method, params):
     match method:
+        case "initialize" if "flat-elicitation" in QUIRKS and params["capabilities"].get("elicitation"):
+            return {"error": {"code": -32603, "message": "Unrecognized field"}}
+        case "initialize" if "exits-on-elicitation" in QUIRKS and "elicitation" in params["capabilities"]:
+            sys.exit("unknown capability")
         case "initialize":
-            return {"result": {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}}}
+            HELLO.update(params)
+            version = params["protocolVersion"] if "any-version" in QUIRKS else "2024-11-05"
+            return {"result": {"protocolVersion": version, "capabilities": {"tools": {}}}}
         case "ping" if os.path.exists(os.getenv("REFUSE_WHEN", "")):  # noqa: PTH110
             return {"error": {"code": -32000, "message": "The backend forgot us"}}
         case "ping":

@@ -24,6 +24,8 @@ from tests.support.waiting import eventually_async
 QUICK = {"health": {"interval": "100ms", "timeout": "20s"}, "reconnect": {"maxDelay": "100ms"}}
 NO_PROBES = {"health": {"interval": "24h"}, "reconnect": {"maxDelay": "100ms"}}
 IMPATIENT = QUICK | {"health": {"interval": "100ms", "timeout": "1s"}}
+ABLE = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+"""A caller with these capabilities uses a service's own session."""
 STEADY = ["initializing", "healthy"]
 
 
@@ -126,7 +128,7 @@ class BackendCall(SimpleNamespace):
 
 
 async def call(
-    service, tool="echo", timeout=30, caller=None, meta=None, account=None, budget=None, **arguments
+    service, tool="echo", timeout=30, caller=None, meta=None, account=None, budget=None, can=ABLE, **arguments
 ):
     """Calls the service's backend, as the pipeline does."""
     params = {"name": tool, "arguments": arguments} | ({"_meta": meta} if meta else {})
@@ -136,6 +138,7 @@ async def call(
         timeout=timeout,
         deadline=time.monotonic() + timeout,
         deliveries=0,
+        capabilities=can,
         budget=budget or Budget(),
         patience=600,
         prepare=lambda _: (params, Entry(tool, b"", b"").headers(arguments)),

@@ -50,7 +50,7 @@ async def test_failing_calls_show_in_status_until_a_call_succeeds(rig, server, a
 
 async def test_calls_on_a_callers_own_connection_count_too(rig, server):
     service = await rig.healthy(server.spec | QUICK | {"session": "PerCaller"})
-    own = await service.backend.sessions.open("key", "ada", None)
+    own = await service.backend.sessions.open("key", "ada", {}, None)
     server.on["tools/call"] = http(500)
     for _ in range(3):
         await failure_of(call(SimpleNamespace(backend=own), account="ada"))

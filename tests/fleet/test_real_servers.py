@@ -2,7 +2,6 @@
 
 import pytest
 
-from mcpfleet.upstream import connection
 from tests.fleet.rig import QUICK, Caller, call, checks_pass, reaches, said
 from tests.support.servers import PROTOCOL_VERSIONS, SAMPLE_TOOLS, everything_stdio, sample_stdio, time_stdio
 
@@ -37,8 +36,7 @@ async def test_the_reference_server_is_followed_through_a_kill(rig, start_everyt
     assert await said(await reaches(service), message="back") == "Echo: back"
 
 
-async def test_reference_servers_on_stdio_even_when_they_start_slowly(rig, monkeypatch):
-    monkeypatch.setattr(connection, "_DISCOVER_PATIENCE", 0.05)
+async def test_reference_servers_on_stdio(rig):
     everything, clock = rig.apply(everything_stdio(), "everything"), rig.apply(time_stdio(), "time")
     assert await said(await reaches(everything), message="hi") == "Echo: hi"
     assert "UTC" in await said(await reaches(clock), "get_current_time", timezone="UTC")

@@ -15,7 +15,7 @@ from mcpfleet.protocol.errors import RpcError, excerpt
 from mcpfleet.protocol.event_stream import EventStream
 from mcpfleet.protocol.lines import Lines, Overlong
 from mcpfleet.upstream.entries import KINDS, Unusable
-from mcpfleet.upstream.handshake import ServerInfo
+from mcpfleet.upstream.server_info import ServerInfo
 from tests.health.seeded import seeded
 
 NEWLINES = [b"\n", b"\r", b"\r\n"]

@@ -84,6 +84,27 @@ spec:
                 - sse
                 - stdio
                 type: string
+              protocolVersion:
+                enum:
+                - '2024-11-05'
+                - '2025-03-26'
+                - '2025-06-18'
+                - '2025-11-25'
+                - '2026-07-28'
+                type: string
+                description: 'The only revision of MCP to offer and accept. Default: the newest that the server
+                  takes.'
+              clientCapabilities:
+                items:
+                  enum:
+                  - elicitation
+                  - sampling
+                  - roots
+                  type: string
+                maxItems: 3
+                type: array
+                description: 'What a shared legacy server is told of every caller. Default: all; over HTTP, each
+                  caller''s own.'
               headers:
                 additionalProperties:
                   maxLength: 16384
@@ -689,8 +710,8 @@ spec:
                     maxProperties: 1000
                     type: object
                   sessions:
-                    description: 'Connections held for callers when session is PerCaller. The default is for each
-                      replica. Default: 16.'
+                    description: 'Connections that each replica holds for callers: their own, or one for each set
+                      of capabilities. Default: 16.'
                     maximum: 1000
                     minimum: 1
                     type: integer
@@ -814,6 +835,9 @@ spec:
                 keepAlive: remove them'
               rule: '!has(self.serviceRef) || !(has(self.env) || has(self.envFrom) || has(self.timeouts) || has(self.health)
                 || has(self.reconnect) || has(self.session) || has(self.keepAlive))'
+            - fieldPath: .serviceRef
+              message: 'with serviceRef, only the owner sets protocolVersion and clientCapabilities: remove them'
+              rule: '!has(self.serviceRef) || !(has(self.protocolVersion) || has(self.clientCapabilities))'
             - fieldPath: .tools
               message: 'with serviceRef, tools can only be narrowed: remove tools.declared'
               rule: '!has(self.serviceRef) || !has(self.tools) || !has(self.tools.declared)'

@@ -64,7 +64,7 @@ class Limits(CallerLimits):
     tool_timeouts: dict[str, Duration] = Field({}, max_length=1000)
     """Timeouts of single tools, by the server's own name, in place of timeouts.call."""
     sessions: int = Field(16, ge=1, le=1000)
-    """Connections held for callers when session is PerCaller. The default is for each replica."""
+    """Connections that each replica holds for callers: their own, or one for each set of capabilities."""
 
 
 class SessionMode(StrEnum):
@@ -84,6 +84,7 @@ _RUNS = "(has(self.command) || has(self.image))"
 _HTTP = "(has(self.url) || has(self.port))"
 _TRANSPORT = "(has(self.transport) ? self.transport : 'auto')"
 _OWNERS_FIELDS = ("env", "envFrom", "timeouts", "health", "reconnect", "session", "keepAlive")
+_HANDSHAKE_FIELDS = ("protocolVersion", "clientCapabilities")
 
 _SPEC_RULES = rules(
     rule(f"has(self.url) || {_RUNS} || has(self.serviceRef)", "set url, command, image or serviceRef"),
@@ -96,6 +97,11 @@ _SPEC_RULES = rules(
     rule(
         f"!has(self.serviceRef) || !({' || '.join(f'has(self.{name})' for name in _OWNERS_FIELDS)})",
         f"with serviceRef, only the owner sets {', '.join(_OWNERS_FIELDS)}: remove them",
+        "serviceRef",
+    ),
+    rule(
+        f"!has(self.serviceRef) || !({' || '.join(f'has(self.{name})' for name in _HANDSHAKE_FIELDS)})",
+        f"with serviceRef, only the owner sets {' and '.join(_HANDSHAKE_FIELDS)}: remove them",
         "serviceRef",
     ),
     rule(
@@ -163,6 +169,12 @@ class McpServiceSpec(Model):
     """Address of an HTTP server. $(NAME) expands from env."""
     transport: Literal["auto", "streamable-http", "sse", "stdio"] = "auto"
     """How to talk to the server. auto detects it."""
+    protocol_version: Literal["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"] | None = (
+        None
+    )
+    """The only revision of MCP to offer and accept. Default: the newest that the server takes."""
+    client_capabilities: list[Literal["elicitation", "sampling", "roots"]] | None = Field(None, max_length=3)
+    """What a shared legacy server is told of every caller. Default: all; over HTTP, each caller's own."""
     headers: dict[str, HeaderValue] = Field({}, max_length=64, json_schema_extra=_HEADER_RULES)
     """Headers of every request. $(NAME) expands from env."""
     env: list[EnvVar] = Field([], max_length=256)
@@ -210,6 +222,11 @@ class McpServiceSpec(Model):
     """Quotas on calls."""
     access: list[AccessRule] | None = Field(None, max_length=32)
     """Rules that narrow what RBAC grants. Once it is set, a call needs a rule that matches."""
+
+    @property
+    def handshake(self) -> object:
+        """The fields that a handshake depends on. A change to them reconnects."""
+        return self.protocol_version, self.client_capabilities
 
     @property
     def chosen_transport(self) -> TransportType | None:

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from mcpfleet.gateway.seal import Sealed
+from mcpfleet.protocol.capabilities import relayed
 
 SESSION_HEADER = "Mcp-Session-Id"
 LIFETIME = 30 * 24 * 3600
 BYTES_PER_NAMESPACE, BYTES_IN_ALL = 4 << 20, 16 << 20
-_KEPT = {"elicitation": ("form", "url"), "sampling": ("tools", "context"), "roots": ()}
 
 
 class McpSession(Sealed):
@@ -20,12 +20,7 @@ class McpSession(Sealed):
 
     @classmethod
     def begin(cls, declared: dict[str, Any]) -> "McpSession":
-        capabilities: dict[str, Any] = {
-            name: {part: {} for part in parts if part in declared[name]}
-            for name, parts in _KEPT.items()
-            if isinstance(declared.get(name), dict)
-        }
-        return cls(time.time() + LIFETIME, secrets.token_hex(12), capabilities)
+        return cls(time.time() + LIFETIME, secrets.token_hex(12), relayed(declared))
 
     @property
     def began(self) -> float:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import thread_time
 
 from msgspec import Raw
@@ -35,6 +35,15 @@ class Catalogue:
 
     def of(self, kind: ListKind) -> Mapping[str, Entry]:
         return self.entries.get(kind, {})
+
+    def plus(self, other: "Catalogue") -> "Catalogue":
+        """With the entries that only `other` has, in each list that then stays within its limits."""
+        entries = dict(self.entries)
+        for kind, more in other.entries.items():
+            both = {**more, **self.of(kind)}
+            if len(both) <= MAX_ENTRIES and sum(len(entry.source) for entry in both.values()) <= MAX_BYTES:
+                entries[kind] = dict(sorted(both.items()))
+        return replace(self, entries=entries, cost=self.cost + other.cost)
 
     @property
     def size(self) -> int:

@@ -1,29 +1,37 @@
 """One negotiated connection to a server, whatever its transport."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from mcpfleet.api.names import TransportType
 from mcpfleet.api.spec import Timeouts
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol import messages
+from mcpfleet.protocol.capabilities import Capabilities
 from mcpfleet.protocol.errors import RpcError, WrongEndpoint, excerpt
 from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Params
+from mcpfleet.protocol.versions import LATEST_MODERN, MODERN_VERSIONS
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.handshake import ServerInfo, handshake
+from mcpfleet.upstream.detection import detect_with_fastmcp
+from mcpfleet.upstream.handshake import Agreement, shake_hands
 from mcpfleet.upstream.notifications import NotificationStream
+from mcpfleet.upstream.offers import Offer, Terms
 from mcpfleet.upstream.probing import Prober
-from mcpfleet.upstream.targets import HttpTarget, StdioTarget, Target
+from mcpfleet.upstream.server_info import ServerInfo
+from mcpfleet.upstream.targets import HttpTarget, StdioTarget, Target, own_process
 from mcpfleet.upstream.transports.base import Transport
 from mcpfleet.upstream.transports.http_endpoint import HttpEndpoint
 from mcpfleet.upstream.transports.http_sse import HttpSse
 from mcpfleet.upstream.transports.listeners import CallListener
 from mcpfleet.upstream.transports.stdio import Stdio
-from mcpfleet.upstream.transports.streamable_http import StreamableHttp
+from mcpfleet.upstream.transports.streamable_http import SESSION_HEADER, StreamableHttp
 
 
 class Watcher(Protocol):
@@ -40,11 +48,15 @@ class Watcher(Protocol):
 class Connection:
     transport: Transport
     server_info: ServerInfo
+    offer: Offer
     notifications: NotificationStream
     prober: Prober
 
-    def __init__(self, target: Target, watcher: Watcher, discover_timeout: float = 3.0) -> None:
+    def __init__(
+        self, target: Target, watcher: Watcher, terms: Terms | None = None, discover_timeout: float = 3.0
+    ) -> None:
         self.target = target
+        self.terms = terms or Terms()
         self._watcher = watcher
         self._discover_timeout = discover_timeout
         self.last_used = time.monotonic()
@@ -66,6 +78,14 @@ class Connection:
         return TransportType.STDIO if self.bridged else self.transport.type
 
     @property
+    def has_session(self) -> bool:
+        """Whether the server holds an MCP session for it, over HTTP. Another would be a separate one."""
+        transport = self.transport
+        if isinstance(transport, StreamableHttp):
+            return SESSION_HEADER in transport.endpoint.headers
+        return isinstance(transport, HttpSse)
+
+    @property
     def public(self) -> bool:
         return isinstance(self.transport, StreamableHttp | HttpSse) and self.transport.endpoint.client.public
 
@@ -75,7 +95,7 @@ class Connection:
         seconds: float = getattr(timeouts, limit)
         try:
             async with asyncio.timeout(seconds):
-                self.server_info = await self._negotiate(policy, budget, seconds)
+                self.server_info, self.offer = await self._negotiate(policy, budget, seconds)
         except TimeoutError:
             message = f"No handshake within {seconds:g} s. Check the server, or raise spec.timeouts.{limit}."
             raise Failure("Timeout", message) from None
@@ -84,36 +104,48 @@ class Connection:
             self.transport, self.server_info, lambda: self._watcher.on_drop(self)
         )
 
-    async def _negotiate(self, policy: AddressPolicy, budget: Budget, seconds: float) -> ServerInfo:
-        target, discover_timeout = self.target, min(self._discover_timeout, seconds / 2)
+    async def _negotiate(self, policy: AddressPolicy, budget: Budget, seconds: float) -> Agreement:
+        target, terms = self.target, self.terms
+        discover_timeout = min(self._discover_timeout, seconds / 2)
+
+        async def new_transport(over_sse: bool = False) -> Transport:
+            await self.close()
+            if isinstance(target, StdioTarget):
+                self.transport = Stdio(await target.launcher.launch(), self, budget)
+            elif over_sse:
+                self.transport = HttpSse(HttpEndpoint(target, policy), self, budget)
+                try:
+                    await self.transport.open()
+                except (WrongEndpoint, RpcError) as error:
+                    raise refusal or _not_spoken(TransportType.SSE, error) from None
+            else:
+                self.transport = StreamableHttp(HttpEndpoint(target, policy), self, budget)
+            return self.transport
+
+        refusal: Failure | None = None
         if isinstance(target, StdioTarget):
-            self.transport = Stdio(await target.launcher.launch(), self, budget)
-            try:
-                return await handshake(self.transport, discover_timeout)
-            except Failure as failure:
-                if failure.reason != "ProcessExited":
-                    raise
-            # Some old servers exit on any first message but initialize.
-            await self.transport.close()
-            self.transport = Stdio(await target.launcher.launch(), self, budget)
-            return await handshake(self.transport, discover_timeout, legacy_only=True)
-        endpoint, refusal = HttpEndpoint(target, policy), None
+            return await shake_hands(new_transport, terms, discover_timeout)
+        if target.bridged:  # The bridge is modern, and makes the offers to its server itself.
+            return await shake_hands(new_transport, Terms(version=LATEST_MODERN), seconds)
         if target.transport is not TransportType.SSE:
-            self.transport = StreamableHttp(endpoint, self, budget)
             try:
-                return await handshake(self.transport, seconds if target.bridged else discover_timeout)
+                return await shake_hands(new_transport, terms, discover_timeout, detect_with_fastmcp)
             except WrongEndpoint as wrong:
-                if target.bridged:
+                if terms.version in MODERN_VERSIONS:
                     raise
                 if target.transport:
                     raise _not_spoken(target.transport, wrong) from None
                 refusal = wrong
-        self.transport = HttpSse(endpoint, self, budget)
-        try:
-            await self.transport.open()
-        except (WrongEndpoint, RpcError) as error:
-            raise refusal or _not_spoken(TransportType.SSE, error) from None
-        return await handshake(self.transport, discover_timeout, legacy_only=True)
+        return await shake_hands(partial(new_transport, over_sse=True), terms, discover_timeout, None)
+
+    def for_caller(self, capabilities: Capabilities, watcher: Watcher) -> "Connection":
+        """Another connection to the same server, not yet open, which declares a caller's capabilities."""
+        start = None if self.transport.modern else self.offer
+        terms = Terms(capabilities, self.terms.version, shared=False, start=start)
+        target = own_process(self.target, secrets.token_hex(16), capabilities)
+        if isinstance(target, HttpTarget) and not target.bridged:
+            target = replace(target, transport=self.transport.type)
+        return Connection(target, watcher, terms)
 
     async def call(
         self, method: str, params: Params, headers: Mapping[str, str], listener: CallListener, deadline: float

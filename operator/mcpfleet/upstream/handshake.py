@@ -1,187 +1,246 @@
-"""Agreeing on a protocol revision: fastmcp's Client negotiates, on our transport."""
+"""Agreeing on a protocol revision. It imports neither fastmcp nor mcp, so that a bridge can stay small."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple
 
-import anyio
-import anyio.abc
-from fastmcp.client import Client
-from fastmcp.client.transports import ClientTransport
-from mcp import ClientSession
-from mcp.shared.dispatcher import CallOptions
-from mcp.shared.exceptions import MCPError
-from mcp_types import Implementation
-from mcp_types.version import (
-    HANDSHAKE_PROTOCOL_VERSIONS,
-    LATEST_HANDSHAKE_VERSION,
-    LATEST_MODERN_VERSION,
-    MODERN_PROTOCOL_VERSIONS,
-)
-
-from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import METHOD_NOT_FOUND, HttpServerError, RpcError, WrongEndpoint, excerpt
-from mcpfleet.protocol.messages import Fields, value
+from mcpfleet.protocol import errors, messages
+from mcpfleet.protocol.errors import HttpServerError, RpcError, SessionLost, WrongEndpoint, excerpt
+from mcpfleet.protocol.messages import Params, encode, value
+from mcpfleet.protocol.versions import LATEST_LEGACY, LATEST_MODERN, LEGACY_VERSIONS, MODERN_VERSIONS
+from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.offers import Offer, Terms
+from mcpfleet.upstream.server_info import ServerInfo
 from mcpfleet.upstream.transports.base import Transport
+from mcpfleet.upstream.transports.stdio import Stdio
 
-# Declared to legacy servers for every caller. An input request is refused if its caller lacks it.
-_CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
-# The ways in which legacy servers fail on server/discover.
+# How legacy servers fail on server/discover, and how front ends refuse a method that they do not know.
 _LEGACY_REFUSALS = ("EmptyReply", "NotAnMcpServer", "InvalidReply", "HttpError", "ConnectionLost")
-_CLIENT = Implementation.model_validate(messages.IMPLEMENTATION)
+_DENIALS = ("Unauthorized", "Forbidden")
 
 
-@dataclass(frozen=True, slots=True)
-class ServerInfo:
-    """What the server said of itself."""
-
-    version: str
-    implementation: dict[str, str]
-    capabilities: dict[str, dict[str, Any]]
-    instructions: str | None = field(default=None, compare=False)
-    discovered: bool = False
-    """Whether it answered `server/discover`."""
-
-    @classmethod
-    def of_discover(cls, result: Fields) -> "ServerInfo | None":
-        """None when the server offers no revision of the modern era."""
-        versions = value(result, "supportedVersions", list[str]) or []
-        mutual = [version for version in MODERN_PROTOCOL_VERSIONS if version in versions]
-        if not mutual:
-            return None
-        meta = value(result, "_meta", dict) or {}
-        info = meta.get(messages.SERVER_INFO_KEY) or value(result, "serverInfo")
-        version = str(meta.get(messages.BRIDGED_VERSION_KEY, mutual[-1]))
-        return replace(cls.of(version, info, result), discovered=True)
-
-    @classmethod
-    def of(cls, version: str, info: Any, result: Fields) -> "ServerInfo":
-        info = info if isinstance(info, dict) else {}
-        offered = value(result, "capabilities", dict) or {}
-        return cls(
-            excerpt(version, 64),
-            {key: excerpt(str(info.get(key, ""))) for key in ("name", "version")},
-            {
-                name: {flag: True for flag in ("listChanged", "subscribe") if _has(offered[name], flag)}
-                for name in ("tools", "prompts", "resources", "completions", "logging")
-                if offered.get(name) not in (None, False)
-            },
-            (value(result, "instructions", str) or "")[: 64 << 10] or None,
-        )
+class Agreement(NamedTuple):
+    server_info: ServerInfo
+    offer: Offer
 
 
-def _has(capability: Any, flag: str) -> bool:
-    return isinstance(capability, dict) and bool(capability.get(flag))
+class Handshake:
+    """One offer, made on a new transport."""
 
-
-class _Negotiator(ClientTransport):
-    """The transport as an mcp Dispatcher. It fills harmless gaps that the Client would refuse."""
-
-    def __init__(self, transport: Transport, discover_timeout: float) -> None:
-        self._transport = transport
+    def __init__(self, transport: Transport, terms: Terms, offer: Offer, discover_timeout: float) -> None:
+        self.transport, self.offer = transport, offer
+        self._terms = terms
         self._discover_timeout = discover_timeout
         self.server_info: ServerInfo | None = None
-        self.last_error: Exception | None = None
-        """The last error as the transport raised it. The Client wraps it beyond recognition."""
-        self.discover_error: Exception | None = None
+        self.discover_error: RpcError | Failure | None = None
+        self.initialize_error: RpcError | Failure | None = None
 
-    @asynccontextmanager
-    async def connect_session(self, **_: Any) -> AsyncGenerator[ClientSession]:
-        async with ClientSession(dispatcher=self, client_info=_CLIENT) as session:
-            yield session
-
-    async def run(self, *_: Any, task_status: anyio.abc.TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        task_status.started()  # The transport reads by itself.
-
-    async def notify(self, method: str, params: Any, opts: CallOptions | None = None) -> None:
-        """`handshake` sends `initialized`, once the transport knows its revision."""
-
-    async def send_raw_request(
-        self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
-    ) -> dict[str, Any]:
+    async def run(self, detect: "Detect") -> ServerInfo:
+        """Raises `Failure`."""
         try:
-            if method == "initialize":
-                return await self._initialize(dict(params or {}))
-            return await self._discover(dict(params or {}), (opts or {}).get("headers", {}))
+            if self.offer.version in MODERN_VERSIONS:
+                if not await self.discover(self.offer.version):
+                    raise self.discover_error or RpcError(0, "It offers only legacy revisions.")
+            elif self.offer.discover:
+                await detect(self)
+            else:
+                await self.initialize()
         except (RpcError, Failure) as error:
-            self.last_error = error
-            if method != "initialize":
-                self.discover_error = error
-            if isinstance(error, RpcError):
-                raise MCPError(error.code, error.message, error.data) from None
-            if method != "initialize" and _may_be_legacy(error):
-                raise MCPError(METHOD_NOT_FOUND, error.message) from None
+            if server_info := await self._without_discover():
+                return server_info
+            raise self._explained(error) from None
+        assert self.server_info
+        return self.server_info
+
+    async def discover(self, version: str = LATEST_MODERN) -> bool:
+        """Whether the server is modern. An outage says nothing about that, and raises `Failure`."""
+        meta = {
+            messages.VERSION_KEY: version,
+            messages.CLIENT_INFO_KEY: messages.IMPLEMENTATION,
+            messages.CAPABILITIES_KEY: {},
+        }
+        headers = {"MCP-Protocol-Version": version, "Mcp-Method": "server/discover"}
+        modern_only = self.offer.version in MODERN_VERSIONS
+        try:
+            async with asyncio.timeout(None if modern_only else self._discover_timeout):
+                result = await self.transport.request("server/discover", {"_meta": meta}, headers)
+        except TimeoutError:
+            self.discover_error = Failure("Timeout", "The server does not answer server/discover.")
+            return False
+        except (RpcError, Failure) as error:
+            self.discover_error = error
+            if isinstance(error, RpcError) or error.reason in _LEGACY_REFUSALS + _DENIALS or _is_500(error):
+                return False
+            raise
+        self.server_info = ServerInfo.of_discover(result)
+        if self.server_info:
+            self.transport.agree(version, modern=True)
+        return self.server_info is not None
+
+    async def initialize(self) -> None:
+        """Raises `RpcError` or `Failure`."""
+        declared = self._terms.declared(self.offer)
+        params: Params = {"protocolVersion": self.offer.version, "capabilities": declared}
+        try:
+            result = await self.transport.request(
+                "initialize", params | {"clientInfo": messages.IMPLEMENTATION}
+            )
+            if not result.keys() & {"protocolVersion", "capabilities", "serverInfo"}:
+                raise Failure("NotAnMcpServer", "The server speaks JSON-RPC but not MCP. Check the spec.")
+            version = value(result, "protocolVersion", str) or self.offer.version
+            if self._terms.version not in (None, version):
+                message = f"The server answers with the revision {excerpt(version, 64)}."
+                raise Failure("HandshakeFailed", f"{message} Change or remove spec.protocolVersion.")
+            self.transport.agree(version if version in LEGACY_VERSIONS else LATEST_LEGACY, modern=False)
+            await self._send_initialized()
+        except (RpcError, Failure) as error:
+            self.initialize_error = error
+            raise
+        self.transport.declared_for_all = frozenset(declared if self._terms.shared else ())
+        self.server_info = ServerInfo.of(version, value(result, "serverInfo"), result)
+
+    async def _send_initialized(self) -> None:
+        """Servers that have no use for it refuse it. Others echo any revision, and then refuse its header."""
+        try:
+            await self.transport.notify("notifications/initialized")
+        except (RpcError, WrongEndpoint) as refusal:
+            if refusal.status == 400 and await self._refuses_every_request():
+                raise
+
+    async def _refuses_every_request(self) -> bool:
+        try:
+            await self.transport.request("tools/list", {})
+        except (RpcError, WrongEndpoint) as error:
+            return error.status == 400 and not _has_code(error, errors.METHOD_NOT_FOUND)
+        except SessionLost:
+            return True
+        return False
+
+    async def _without_discover(self) -> ServerInfo | None:
+        """A modern server that has no `server/discover`, or whose front end denies it."""
+        missing = _has_code(self.discover_error, errors.METHOD_NOT_FOUND) or self.discover_was_denied
+        legacy_refused = isinstance(self.initialize_error, RpcError) and not self.transport.version
+        if not (missing and (legacy_refused or self.offer.version in MODERN_VERSIONS)):
+            return None
+        self.transport.agree(LATEST_MODERN, modern=True)
+        with suppress(RpcError, Failure, TimeoutError):
+            result = await within(self.transport.request("tools/list", {}), self._discover_timeout)
+            info = (value(result, "_meta", dict) or {}).get(messages.SERVER_INFO_KEY)
+            offered = ServerInfo.of(LATEST_MODERN, info, {})
+            offered.capabilities.update(tools={}, prompts={}, resources={})
+            # A legacy server that has refused the offer may list its tools too, but with no resultType.
+            is_modern = "resultType" in result or not self.offer_was_refused
+            return offered if "tools" in result and is_modern else None
+        return None
+
+    @property
+    def discover_was_denied(self) -> bool:
+        return isinstance(self.discover_error, Failure) and self.discover_error.reason in _DENIALS
+
+    @property
+    def offer_was_refused(self) -> bool:
+        """Whether `initialize` failed in a way that what it offered could explain."""
+        error = self.initialize_error
+        if isinstance(error, RpcError):
+            wrong_place = error.code == errors.METHOD_NOT_FOUND or error.status in (404, 405)
+            return not (wrong_place or _wants_modern(error))
+        if isinstance(error, WrongEndpoint):
+            return error.status == 400
+        return error is not None and (error.reason == "HttpError" or _is_500(error))
+
+    def _explained(self, error: RpcError | Failure) -> Failure:
+        if self.discover_was_denied and isinstance(error, RpcError) and not self.offer_was_refused:
+            error = self.discover_error or error  # It is a modern server, so the denial is what counts.
+        if isinstance(error, Failure):
+            return error
+        check = "spec.protocolVersion, and its logs" if self._terms.version else "its logs and version"
+        message = f"The server refused the handshake. Check {check}. It said: {excerpt(error.message)}"
+        if error.status in (400, 404, 405):
+            return WrongEndpoint("HandshakeFailed", message, error.status)
+        return Failure("HandshakeFailed", message)
+
+
+Detect = Callable[[Handshake], Awaitable[None]]
+"""Finds a server's era, with a handshake's `discover` and `initialize`."""
+
+
+async def detect_on_stdio(handshake: Handshake) -> None:
+    """A process that starts slowly can take `server/discover` after we have stopped waiting for it."""
+    try:
+        if not await handshake.discover():
+            await handshake.initialize()
+    except RpcError as error:
+        if not (_wants_modern(error) and await handshake.discover()):
             raise
 
-    async def _discover(self, params: dict[str, Any], headers: Mapping[str, str]) -> dict[str, Any]:
+
+async def shake_hands(
+    new_transport: Callable[[], Awaitable[Transport]],
+    terms: Terms,
+    discover_timeout: float,
+    detect: Detect | None = detect_on_stdio,
+) -> Agreement:
+    """Makes each offer on a new transport, until the server takes one. Raises `Failure`.
+
+    `new_transport` closes the transport before it. Without `detect`, only legacy offers are made.
+    """
+    offers = [offer for offer in terms.offers() if detect or not offer.discover]
+    refused: set[bytes] = set()
+    failure = Failure("InvalidConfig", "HTTP+SSE has no modern era. Change spec.protocolVersion.")
+    doubtful: Offer | None = None
+    answers = explained = repeated = False
+    while offers:
+        offer = offers.pop(0)
+        sent = encode((offer.version, terms.declared(offer)))
+        if sent in refused and not offer.discover:
+            continue
+        handshake = Handshake(await new_transport(), terms, offer, discover_timeout)
+        is_process = isinstance(handshake.transport, Stdio)
         try:
-            async with asyncio.timeout(self._discover_timeout):
-                result = await self._transport.request("server/discover", params, headers)
-        except TimeoutError:
-            raise RpcError(METHOD_NOT_FOUND, "No answer to server/discover.") from None
-        self.server_info = ServerInfo.of_discover(result)
-        versions = (value(result, "supportedVersions", list[str]) or [])[:100]
-        required = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", "capabilities": {}}
-        return required | {"supportedVersions": versions}
-
-    async def _initialize(self, params: dict[str, Any]) -> dict[str, Any]:
-        result = await self._transport.request("initialize", params | {"capabilities": _CAPABILITIES})
-        if not result.keys() & {"protocolVersion", "capabilities", "serverInfo"}:
-            raise Failure("NotAnMcpServer", "The server speaks JSON-RPC but not MCP. Check the spec.")
-        version = value(result, "protocolVersion", str) or LATEST_HANDSHAKE_VERSION
-        self.server_info = ServerInfo.of(version, value(result, "serverInfo"), result)
-        known = version if version in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
-        return {"protocolVersion": known, "capabilities": {}, "serverInfo": self.server_info.implementation}
-
-
-def _may_be_legacy(failure: Failure) -> bool:
-    # An outage, a 503 or a 401 says nothing about the era. A 500 may be an old server tripping on the method.
-    return failure.reason in _LEGACY_REFUSALS or (
-        isinstance(failure, HttpServerError) and failure.status == 500
-    )
-
-
-async def handshake(transport: Transport, discover_timeout: float, legacy_only: bool = False) -> ServerInfo:
-    """When `server/discover` has no answer within `discover_timeout`, `initialize` is tried."""
-    negotiator = _Negotiator(transport, discover_timeout)
-    client = Client(negotiator, mode="legacy" if legacy_only else "auto", cache=False)
-    try:
-        async with client:
-            agreed, modern = client.session.protocol_version, client.session.discover_result is not None
-    except (MCPError, RuntimeError) as error:
-        cause = negotiator.last_error or error
-        if isinstance(cause, Failure):
-            raise cause from None
-        if isinstance(cause, RpcError) and (
-            server_info := await _without_discover(transport, negotiator.discover_error)
-        ):
-            return server_info
-        said = excerpt(str(cause))
-        message = f"The server refused the handshake. Check its logs and version. It said: {said}"
-        if isinstance(cause, RpcError) and cause.status in (400, 404, 405):
-            raise WrongEndpoint("HandshakeFailed", message, cause.status) from None
-        raise Failure("HandshakeFailed", message) from None
-    assert negotiator.server_info
-    transport.agree(agreed or LATEST_HANDSHAKE_VERSION, modern)
-    if not modern:
-        with suppress(RpcError, WrongEndpoint):  # Servers that have no use for it refuse it.
-            await transport.notify("notifications/initialized")
-    return negotiator.server_info
+            server_info = await handshake.run(detect or detect_on_stdio)
+        except asyncio.CancelledError:
+            if is_process and offer.discover and handshake.discover_error and not terms.version:
+                terms.remembered = offer._replace(discover=False)  # Some hang after an unknown method.
+            raise
+        except Failure as error:
+            # A process that has answered nothing may be unable to start, whatever it is offered.
+            answers |= RpcError in (type(handshake.discover_error), type(handshake.initialize_error))
+            died_of_it = error.reason == "ProcessExited" and (answers or offer.discover)
+            outdated = offer is terms.remembered and error.reason in ("HandshakeFailed", "NotAnMcpServer")
+            if not (handshake.offer_was_refused or died_of_it or outdated):
+                raise
+            if not explained:
+                failure, explained = error, not (outdated or (is_process and offer.discover))
+            if not (is_process and offer.discover):  # A new process may take it as its first message.
+                refused.add(sent)
+            cause = handshake.initialize_error
+            if not is_process and (_is_500(cause) or _has_code(cause, errors.INTERNAL_ERROR)):
+                doubtful = doubtful or offer
+            continue
+        if doubtful and not repeated:
+            # The server may only have been starting, so the first offer that it failed on is made once more.
+            offers, refused, repeated = [doubtful, offer], set(), True
+            continue
+        if handshake.discover_was_denied and not handshake.transport.modern:
+            offer = offer._replace(discover=False)
+        terms.remember(offer, server_info.implementation)
+        return Agreement(server_info, offer)
+    raise failure
 
 
-async def _without_discover(transport: Transport, discover_error: Exception | None) -> ServerInfo | None:
-    """A modern server that has neither `server/discover` nor `initialize`."""
-    if not (isinstance(discover_error, RpcError) and discover_error.code == METHOD_NOT_FOUND):
-        return None
-    transport.agree(LATEST_MODERN_VERSION, modern=True)
-    try:
-        result = await transport.request("tools/list", {})
-    except RpcError:
-        return None
-    info = (value(result, "_meta", dict) or {}).get(messages.SERVER_INFO_KEY)
-    offered = ServerInfo.of(LATEST_MODERN_VERSION, info, {})
-    offered.capabilities.update(tools={}, prompts={}, resources={})
-    return offered if "tools" in result else None
+def _wants_modern(error: RpcError) -> bool:
+    """Whether the error names a modern revision as one that the server supports."""
+    supported = error.data.get("supported") if isinstance(error.data, dict) else None
+    named = isinstance(supported, list) and any(version in supported for version in MODERN_VERSIONS)
+    return error.code == errors.UNSUPPORTED_VERSION and named
+
+
+def _has_code(error: Exception | None, code: int) -> bool:
+    return isinstance(error, RpcError) and error.code == code
+
+
+def _is_500(error: Exception | None) -> bool:
+    """An old server that trips on a message answers 500. Higher statuses come from a proxy, in an outage."""
+    return isinstance(error, HttpServerError) and error.status == 500

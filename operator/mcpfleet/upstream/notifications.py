@@ -10,7 +10,7 @@ from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.handshake import ServerInfo
+from mcpfleet.upstream.server_info import ServerInfo
 from mcpfleet.upstream.transports.base import Transport
 from mcpfleet.upstream.transports.streamable_http import StreamableHttp
 

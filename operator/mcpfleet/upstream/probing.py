@@ -7,7 +7,7 @@ from mcpfleet.api.names import TransportType
 from mcpfleet.protocol.errors import RpcError, SessionLost, Throttled, WrongEndpoint, excerpt
 from mcpfleet.protocol.messages import encode
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.handshake import ServerInfo
+from mcpfleet.upstream.server_info import ServerInfo
 from mcpfleet.upstream.transports.base import Transport
 
 _DISCOVER = "server/discover"
@@ -29,6 +29,11 @@ class Prober:
         self._discover_hash: int | None = None
         if self.proven:
             transport.harmless_method = _DISCOVER
+
+    def learn_from(self, other: "Prober") -> None:
+        """Expects what the same server answers on another connection."""
+        self.rank, self.proven, self._usual_error = other.rank, other.proven, other._usual_error
+        self._transport.harmless_method = other._transport.harmless_method
 
     async def probe(self, timeout: float) -> float:
         """Milliseconds until a reply like the first one. Raises `Failure` or `TimeoutError`."""

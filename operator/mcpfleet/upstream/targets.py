@@ -1,15 +1,19 @@
 """Where a server is. Two equal targets are the same connection."""
 
 import asyncio
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from mcpfleet.api.names import TransportType
 from mcpfleet.net.tls import TlsMaterial
+from mcpfleet.protocol.capabilities import Capabilities
 
 PROCESS_HEADER = "Mcpfleet-Process"
 """Asks a bridge for the process of this key, in place of its shared one."""
+CAPABILITIES_HEADER = "Mcpfleet-Capabilities"
+"""Tells a bridge what to declare to that process, as JSON, in place of `spec.clientCapabilities`."""
 
 
 class Credentials(Protocol):
@@ -72,13 +76,16 @@ class Launcher(Protocol):
 @dataclass(frozen=True)
 class StdioTarget:
     launcher: Launcher
+    capabilities: Capabilities | None = None
+    """Those of the one caller whose process this is, in a bridge."""
 
 
 Target = HttpTarget | StdioTarget
 
 
-def own_process(target: Target, key: str) -> Target:
+def own_process(target: Target, key: str, capabilities: Capabilities | None = None) -> Target:
     """Asks a bridge for a separate process. Any other connection is a separate session already."""
     if isinstance(target, HttpTarget) and target.bridged:
-        return replace(target, headers={**target.headers, PROCESS_HEADER: key})
+        declared = {} if capabilities is None else {CAPABILITIES_HEADER: json.dumps(capabilities)}
+        return replace(target, headers={**target.headers, PROCESS_HEADER: key, **declared})
     return target

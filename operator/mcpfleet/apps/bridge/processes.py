@@ -12,6 +12,7 @@ from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.protocol.capabilities import Capabilities
 from mcpfleet.upstream.targets import Launcher, StdioTarget
 
 NAMESPACE = "bridge"
@@ -38,22 +39,24 @@ class Processes:
     def __init__(self, launcher: Launcher, spec: McpServiceSpec) -> None:
         self.fleet = Fleet(AddressPolicy(local=False))
         self._spec = spec.model_copy(update={"limits": _UNLIMITED})
-        self._target = StdioTarget(launcher)
+        self._launcher = launcher
         self._numbers = count(1)
         self._keyed: dict[str, _Keyed] = {}
         self.shared = self._start("shared")
         self.fleet.on_change(self._changed)
 
     @contextmanager
-    def use(self, key: str, claim: bool, release: bool) -> Iterator[Service | None]:
-        """The key's process, for one request. `claim` starts it if there is none.
+    def use(
+        self, key: str, claim: bool, release: bool, declared: Capabilities | None = None
+    ) -> Iterator[Service | None]:
+        """The key's process, for one request. `claim` starts it if there is none, and tells it `declared`.
 
         A borrower's process serves every replica, so one's `release` waits for the others' open requests.
         """
         if claim and key not in self._keyed:
             if len(self._keyed) >= MAX_PROCESSES:
                 raise Refused(429, f"This Pod already runs {MAX_PROCESSES} processes of its server.", 10)
-            self._keyed[key] = _Keyed(key, self._start(f"caller-{next(self._numbers)}"))
+            self._keyed[key] = _Keyed(key, self._start(f"caller-{next(self._numbers)}", declared))
         if not (process := self._keyed.get(key)):
             yield None
             return
@@ -66,8 +69,8 @@ class Processes:
             process.requests -= 1
             self._set_expiry(process)
 
-    def _start(self, name: str) -> Service:
-        self.fleet.apply(Desired(NAMESPACE, name, self._spec, self._target))
+    def _start(self, name: str, declared: Capabilities | None = None) -> Service:
+        self.fleet.apply(Desired(NAMESPACE, name, self._spec, StdioTarget(self._launcher, declared)))
         return self.fleet.services[NAMESPACE, name]
 
     def _changed(self, service: Service) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import json
 import secrets
 import signal
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from mcpfleet.gateway.ports import OPERATOR_UID, Caller, Refused, Right
 from mcpfleet.gateway.server import Gateway
 from mcpfleet.net.http_request import Request, Response
 from mcpfleet.net.http_server import HttpServer
-from mcpfleet.upstream.targets import PROCESS_HEADER, Launcher
+from mcpfleet.upstream.targets import CAPABILITIES_HEADER, PROCESS_HEADER, Launcher
 
 _OPERATOR = Caller("mcpfleet", OPERATOR_UID)
 
@@ -81,7 +82,8 @@ class _Bridge(Gateway):
         if (key := request.headers.get(PROCESS_HEADER)) is None:
             return await self.serve(request, caller, NAMESPACE, self._processes.shared.name)
         claim, release = request.headers.get("Mcp-Method") == "server/discover", request.method == "DELETE"
-        with self._processes.use(key, claim, release) as service:
+        declared = json.loads(request.headers.get(CAPABILITIES_HEADER, "null")) if claim else None
+        with self._processes.use(key, claim, release, declared) as service:
             if service and not release:
                 return await self.serve(request, caller, NAMESPACE, service.name)
             return Response(status=204 if service else 404)

@@ -28,7 +28,7 @@ from mcpfleet.observability.logs import configure_logs
     type=McpServiceSpec.model_validate_json,
     default="{}",
     metavar="JSON",
-    help="timeouts and health, as in an McpService.",
+    help="The fields that concern the process, as in an McpService.",
 )
 @option("--drain-timeout", type=click.FloatRange(0), default=60, help="Seconds for calls after SIGTERM.")
 def bridge_command(

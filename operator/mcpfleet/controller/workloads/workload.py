@@ -89,9 +89,10 @@ class Workload:
 
     @property
     def bridge_spec(self) -> str:
-        """The timeouts and health settings by which the bridge restarts its server process."""
-        fields = {"timeouts": {"startup"}, "health": {"timeout", "failure_threshold"}}
-        return self.spec.model_dump_json(include=fields)
+        """The settings by which the bridge shakes hands with its server process, and restarts it."""
+        fields: dict[str, Any] = {"timeouts": {"startup"}, "health": {"timeout", "failure_threshold"}}
+        fields |= {"protocol_version": True, "client_capabilities": True}
+        return self.spec.model_dump_json(include=fields, exclude_none=True)
 
     def token(self, key: bytes) -> str:
         """The bearer token for this service's bridge. No other bridge accepts it."""

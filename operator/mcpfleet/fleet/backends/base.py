@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Mapping
 from hashlib import sha256
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from mcpfleet.api.names import TransportType
 from mcpfleet.fleet.desired import Desired
@@ -11,7 +11,7 @@ from mcpfleet.protocol.errors import NotTaken, Throttled
 from mcpfleet.protocol.messages import Fields, Params
 from mcpfleet.upstream.catalogue import Catalogue
 from mcpfleet.upstream.connection import Connection
-from mcpfleet.upstream.handshake import ServerInfo
+from mcpfleet.upstream.server_info import ServerInfo
 from mcpfleet.upstream.transports.listeners import CallListener
 
 TIMEOUT_HEADER = "Mcpfleet-Timeout"
@@ -52,6 +52,10 @@ class BackendCall(CallListener, Protocol):
 
     @property
     def account(self) -> str: ...
+
+    @property
+    def capabilities(self) -> dict[str, Any]:
+        """As the caller declared them."""
 
     @property
     def timeout(self) -> float: ...

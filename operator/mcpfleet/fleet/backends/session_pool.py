@@ -1,19 +1,21 @@
 """Connections that belong to one caller each, for `session: PerCaller`."""
 
 import asyncio
-import secrets
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
+from typing import Any
 
 from mcpfleet.fleet.backends.base import BackendCall, send
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
+from mcpfleet.protocol import capabilities
 from mcpfleet.protocol.errors import NotTaken, RpcError, SessionLost, Throttled
-from mcpfleet.protocol.messages import Fields
+from mcpfleet.protocol.messages import Fields, encode
+from mcpfleet.protocol.versions import MODERN_VERSIONS
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
-from mcpfleet.upstream.targets import own_process
 
 
 class StateLost(Failure):
@@ -70,14 +72,33 @@ class SessionPool:
     def get(self, key: str) -> CallerBackend | None:
         return self._sessions.get(key)
 
+    async def learn_era(self) -> None:
+        """Connects if the server's era is unknown, so that `variant` is the same on every replica."""
+        if not self._supervisor.server_info:
+            with suppress(Failure):
+                await self._supervisor.acquire()
+
+    def variant(self, given: Mapping[str, Any]) -> str:
+        """Tells apart one account's clients that need separate connections, by their capabilities."""
+        if not (declared := capabilities.of_caller(given)):
+            return ""
+        server_info = self._supervisor.server_info
+        # A modern server is told the capabilities with each request.
+        return "" if server_info and server_info.version in MODERN_VERSIONS else encode(declared).decode()
+
     async def open(
-        self, key: str, account: str, on_lost: Callable[[CallerBackend], Awaitable[None]]
+        self,
+        key: str,
+        account: str,
+        given: Mapping[str, Any],
+        on_lost: Callable[[CallerBackend], Awaitable[None]],
     ) -> CallerBackend:
+        """`given` is the caller's capabilities."""
         supervisor = self._supervisor
         shared, spec = await supervisor.acquire(), supervisor.desired.spec
         if len(self._sessions) + self._opening.total() >= spec.limits.sessions:
             self._make_room(account)
-        connection = Connection(own_process(shared.target, secrets.token_hex(16)), self)
+        connection = shared.for_caller(capabilities.of_caller(given), self)
         self._opening[account] += 1
         generation = self._generation
         try:

@@ -10,7 +10,7 @@ from mcpfleet.fleet.redaction import Redactor
 from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.supervisor.diagnosis import Step, diagnose
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import RpcError, SessionLost, WrongEndpoint
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
@@ -78,20 +78,36 @@ class SharedBackend:
             refreshed_at=supervisor.refreshed_at,
         )
 
-    async def call(self, call: BackendCall, may_resend: bool = True) -> Fields:
+    async def call(self, call: BackendCall, may_resend: bool = True, may_reopen: bool = True) -> Fields:
         """The call is sent once more if the server provably did not take it."""
         supervisor = self._supervisor
-        connection = await supervisor.acquire()
-        reply = send(connection, call)
+        connection = session = await supervisor.acquire()
+        if not connection.transport.modern:
+            try:
+                session = await supervisor.sessions.get(connection, call.capabilities, call.account)
+            except Failure as failure:
+                if await supervisor.call_failed(connection, failure, call.account) and may_reopen:
+                    return await self.call(call, may_resend, may_reopen=False)
+                raise
+        reply = send(session, call)
         try:
             result = await reply
         except RpcError as error:
             supervisor.call_errored(connection, error, call.account)
             raise
         except Failure as failure:
-            if await supervisor.call_failed(connection, failure, call.account) and may_resend:
+            if session is not connection and isinstance(failure, SessionLost | WrongEndpoint):
+                # The other sessions may be sound, and keep their state.
+                supervisor.call_errored(connection, failure, call.account)
+                supervisor.sessions.lost(session)
+                again = True
+            else:
+                again = await supervisor.call_failed(connection, failure, call.account)
+            if again and may_resend:
                 return await self.call(call, may_resend=False)
             raise
+        finally:
+            connection.last_used = session.last_used
         supervisor.call_succeeded(connection, call.account)
         return result
 
@@ -123,4 +139,5 @@ class SharedBackend:
 
 def _session_terms(desired: Desired) -> object:
     """What callers' own connections depend on. They end when it changes."""
-    return desired.target, desired.restarted_at, desired.suspended, desired.spec.session
+    spec = desired.spec
+    return desired.target, desired.restarted_at, desired.suspended, spec.session, spec.handshake

@@ -1,6 +1,7 @@
 """Holds a server's last known catalogue, and decides when to read it again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from time import monotonic
 
 from mcpfleet.fleet.catalogue.view import fault_of
@@ -53,12 +54,19 @@ class Cataloguer:
         self.wanted_at = None
         self.reread_at = self._notified_reread_at = self._clock()
 
-    async def read(self, connection: Connection, desired: Desired, interval: float) -> None:
+    async def read(
+        self, connection: Connection, desired: Desired, interval: float, others: Sequence[Connection] = ()
+    ) -> None:
+        """`others` are further sessions with the server. What only they list is added."""
         self.postpone()
         try:
             catalogue = await checks.read(connection, desired.spec, self.catalogue, self.reservation)
             if catalogue.timed_out and connection.excused() and self.catalogue:
                 return
+            for other in others:
+                with suppress(Failure), closing(Reservation(self.reservation.budget)) as reservation:
+                    merged = catalogue.plus(await checks.read(other, desired.spec, catalogue, reservation))
+                    catalogue = merged if self.reservation.grow(merged.size) else catalogue
             if catalogue != self.catalogue:  # Listeners compare by identity first.
                 self.catalogue = catalogue
         finally:

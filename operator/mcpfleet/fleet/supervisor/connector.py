@@ -12,12 +12,14 @@ from mcpfleet.api.names import TransportType
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.supervisor import checks
 from mcpfleet.fleet.supervisor.monitor import Monitor, Monitored
+from mcpfleet.protocol import capabilities
 from mcpfleet.protocol.errors import SessionLost, Throttled
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.upstream.connection import Connection, Watcher
-from mcpfleet.upstream.handshake import ServerInfo
+from mcpfleet.upstream.offers import Terms
+from mcpfleet.upstream.server_info import ServerInfo
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget
 
 
@@ -65,9 +67,10 @@ class Connector:
         """Exists while a caller waits for a connection."""
         self._retry_at = self._next_prompt = monotonic()
         self._probe_rank = 0
+        self._terms = Terms()
 
     def start(self) -> None:
-        self._probe_rank = 0
+        self._probe_rank, self._terms = 0, terms_of(self._service.desired)
         self._enter(Phase.CONNECTING, self._connect_first)
 
     def stop(self) -> None:
@@ -93,7 +96,8 @@ class Connector:
         if self._task:
             self._task.cancel()
         if self.connection:
-            self._draining.spawn(self.connection.close(drain=True))
+            for connection in (self.connection, *self._service.sessions.detach()):
+                self._draining.spawn(connection.close(drain=True))
         self.phase, self.connection, self.monitor = phase, None, None
         self._task = self._runtime.spawn(self._run(work)) if work else None
 
@@ -174,7 +178,7 @@ class Connector:
     async def _connect(self) -> None:
         target, began = self._service.desired.target, monotonic()
         assert isinstance(target, HttpTarget | StdioTarget)
-        connection = Connection(target, self._service)
+        connection = Connection(target, self._service, self._terms)
         try:
             ms = await self._open(connection)
         except BaseException as error:
@@ -240,6 +244,14 @@ class Connector:
         if self._attempt_ended:
             self._attempt_ended.set()
             self._attempt_ended = None
+
+
+def terms_of(desired: Desired) -> Terms:
+    """What the service's handshakes offer. When it changes, the connection is replaced."""
+    spec, target = desired.spec, desired.target
+    if isinstance(target, StdioTarget) and target.capabilities is not None:
+        return Terms(target.capabilities, spec.protocol_version, shared=False)
+    return Terms(capabilities.of_service(spec.client_capabilities), spec.protocol_version)
 
 
 def check_settings(desired: Desired) -> object:

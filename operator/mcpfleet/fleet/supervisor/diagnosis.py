@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mcpfleet.fleet.desired import Blocked
 from mcpfleet.fleet.supervisor import checks
+from mcpfleet.fleet.supervisor.connector import terms_of
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.budget import Reservation
@@ -46,7 +47,9 @@ async def diagnose(supervisor: Supervisor) -> list[Step]:
     if isinstance(target, Blocked) or supervisor.desired.suspended:
         return [Step("config", False, f"{supervisor.health.reason}: {supervisor.health.message}")]
     fresh = (
-        Connection(target, _NoWatcher()) if isinstance(target, HttpTarget) and not target.bridged else None
+        Connection(target, _NoWatcher(), terms_of(supervisor.desired))
+        if isinstance(target, HttpTarget) and not target.bridged
+        else None
     )
     passed = {"connect": "The process is running."}
     if fresh and isinstance(target, HttpTarget):

@@ -9,6 +9,7 @@ from mcpfleet.api.names import State
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.supervisor import checks
+from mcpfleet.fleet.supervisor.capability_sessions import CapabilitySessions
 from mcpfleet.fleet.supervisor.cataloguer import Cataloguer
 from mcpfleet.fleet.supervisor.failed_calls import RUN, FailedCalls
 from mcpfleet.health.tracker import Health
@@ -28,6 +29,7 @@ class Monitored(Protocol):
     health: Health
     cataloguer: Cataloguer
     failed_calls: FailedCalls
+    sessions: CapabilitySessions
     subscriptions: Counter[str]
     settled: bool
 
@@ -97,7 +99,7 @@ class Monitor:
         if service.desired.spec.keep_alive:
             return None
         proven = service.settled and service.health.state is State.HEALTHY
-        needed = connection.busy or service.subscriptions or not proven
+        needed = connection.busy or service.sessions.busy or service.subscriptions or not proven
         return (now if needed else connection.last_used) + service.desired.spec.timeouts.idle
 
     async def check(self) -> tuple[Failure, float] | None:
@@ -106,10 +108,12 @@ class Monitor:
         doubted, self._doubts = bool(self._doubts), 0
         try:
             ms = await checks.probe(connection, service.desired.spec.health, service.cataloguer.catalogue)
+            service.sessions.probe()
             if doubted and service.failed_calls.total >= RUN:
                 await self._test_session()
             if service.cataloguer.due(connection):
-                await service.cataloguer.read(connection, service.desired, service.interval)
+                others = service.sessions.with_own_lists()
+                await service.cataloguer.read(connection, service.desired, service.interval, others)
         except Throttled as failure:
             self._next_prompt = monotonic() + min(failure.retry_after, service.runtime.limits.throttled_gap)
             service.health.check_throttled(
@@ -135,7 +139,7 @@ class Monitor:
 
     def _ends_connection(self, failure: Failure, ms: float, doubted: bool) -> bool:
         service = self._service
-        if failure.reason == "Timeout" and self._connection.excused():
+        if failure.reason == "Timeout" and (self._connection.excused() or service.sessions.excused()):
             return False
         if isinstance(failure, SessionLost) or failure.reason == "Unauthorized":
             return True

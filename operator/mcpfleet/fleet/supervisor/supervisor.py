@@ -1,5 +1,6 @@
 """Keeps one server connected as its spec asks, and reports its health."""
 
+import asyncio
 import logging
 from collections import Counter
 from contextlib import suppress
@@ -10,6 +11,7 @@ from mcpfleet.api.names import TransportType
 from mcpfleet.fleet.desired import Blocked, Desired
 from mcpfleet.fleet.redaction import KnownSecrets, Redactor
 from mcpfleet.fleet.runtime import FleetRuntime
+from mcpfleet.fleet.supervisor.capability_sessions import CapabilitySessions
 from mcpfleet.fleet.supervisor.cataloguer import Cataloguer
 from mcpfleet.fleet.supervisor.connector import Connector, check_settings
 from mcpfleet.fleet.supervisor.failed_calls import RUN, FailedCalls, Layer
@@ -21,12 +23,10 @@ from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 from mcpfleet.upstream.catalogue import Catalogue
 from mcpfleet.upstream.connection import Connection
-from mcpfleet.upstream.handshake import ServerInfo
+from mcpfleet.upstream.server_info import ServerInfo
 from mcpfleet.upstream.targets import HttpTarget
 
 log = logging.getLogger(__name__)
-
-"""Reasons that no retry can cure."""
 
 
 class Down(Failure):
@@ -56,6 +56,7 @@ class Supervisor:
         """The annotations' values, once they have been acted on."""
         self.server_info: ServerInfo | None = None
         self.transport_type: TransportType | None = None
+        self.sessions = CapabilitySessions(self)
         self._connector = Connector(self)
         self._secrets = KnownSecrets()
         self._noise = KeyedRateLimiter(per_second=0.2, burst=10)
@@ -85,6 +86,7 @@ class Supervisor:
     def start(self) -> None:
         target = self.desired.target
         self.failed_calls.reset()
+        self.sessions.server_holds_one = False
         if self.desired.suspended:
             self.health.suspend()
             self._connector.stop()
@@ -101,7 +103,8 @@ class Supervisor:
         self._secrets.rotate(before, desired)
         edited = (before.generation, before.spec) != (desired.generation, desired.spec)
         told = before.restarted_at != desired.restarted_at or before.suspended != desired.suspended
-        if told or before.target != desired.target or (edited and not self.connection):
+        moved = before.target != desired.target or before.spec.handshake != desired.spec.handshake
+        if told or moved or (edited and not self.connection):
             only_credentials = isinstance(desired.target, HttpTarget) and not (told or edited)
             connectable = not desired.suspended and not isinstance(desired.target, Blocked)
             if connectable and not (only_credentials and self.health.ready):
@@ -128,9 +131,9 @@ class Supervisor:
         self.subscriptions = self.subscriptions + Counter(added) - Counter(removed)
         with suppress(Failure):
             if connection := await self.acquire() if added else self.connection:
-                await connection.notifications.subscribe(
-                    set(self.subscriptions), self.desired.spec.timeouts.connect
-                )
+                uris, timeout = set(self.subscriptions), self.desired.spec.timeouts.connect
+                everywhere = (connection, *self.sessions.connections)
+                await asyncio.gather(*(each.notifications.subscribe(uris, timeout) for each in everywhere))
 
     # Calls.
 
@@ -199,6 +202,10 @@ class Supervisor:
     # The connection's Watcher.
 
     def on_notification(self, method: str, params: Fields) -> None:
+        if self.sessions.passes_on(None, method, params):
+            self.heard(method, params)
+
+    def heard(self, method: str, params: Fields) -> None:
         if not method.endswith("/list_changed"):
             for listener in self.listeners:
                 listener.supervisor_heard(method, params)

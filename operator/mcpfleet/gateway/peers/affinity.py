@@ -14,6 +14,7 @@ from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.ports import Replicas
+from mcpfleet.protocol.capabilities import Capabilities
 from mcpfleet.protocol.errors import Throttled
 from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 from mcpfleet.runtime.single_flight import SingleFlight
@@ -39,6 +40,7 @@ class SessionAffinity:
 
     async def find(self, context: RequestContext, service: Service, cached: bool) -> CallerBackend | str:
         """The caller's connection, or the replica that has it. Raises `Failure`."""
+        await service.backend.sessions.learn_era()
         name = _claim_name(context, service)
         if session := service.backend.sessions.get(name):
             return session
@@ -47,7 +49,8 @@ class SessionAffinity:
         if name not in self._opening:
             self._charge(service.namespace)
         # It goes on if the caller hangs up, or a claim would be left that looks like lost state.
-        return await self._opening.run(name, partial(self._claim, name, service, context.caller.username))
+        claim = partial(self._claim, name, service, context.caller.username, context.capabilities)
+        return await self._opening.run(name, claim)
 
     async def report_loss(self, context: RequestContext, service: Service) -> None:
         """Raises `StateLost` once for a caller whose connection ended with `session: PerCaller`."""
@@ -73,7 +76,9 @@ class SessionAffinity:
             if service and (name := _claim_name(context, service)) in ours:
                 await self._release(name, service)
 
-    async def _claim(self, name: str, service: Service, account: str) -> CallerBackend | str:
+    async def _claim(
+        self, name: str, service: Service, account: str, capabilities: Capabilities
+    ) -> CallerBackend | str:
         self._holders.pop(name, None)
         holder, fresh = await self._replicas.claim(name)
         if holder != self._replicas.own:
@@ -82,7 +87,8 @@ class SessionAffinity:
         try:
             if not fresh:
                 raise StateLost
-            session = await service.backend.sessions.open(name, account, partial(self._forget, name, service))
+            on_lost = partial(self._forget, name, service)
+            session = await service.backend.sessions.open(name, account, capabilities, on_lost)
         except Exception:
             await self._release(name, service)
             raise
@@ -117,4 +123,5 @@ class SessionAffinity:
 
 
 def _claim_name(context: RequestContext, service: Service) -> str:
-    return sha256(f"{service.namespace}/{service.name} {context.user}".encode()).hexdigest()[:32]
+    variant = service.backend.sessions.variant(context.capabilities)
+    return sha256(f"{service.namespace}/{service.name} {context.user}{variant}".encode()).hexdigest()[:32]

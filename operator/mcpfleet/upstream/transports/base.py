@@ -9,7 +9,8 @@ from typing import Any
 
 from mcpfleet.api.names import TransportType
 from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, NotTaken, RpcError
+from mcpfleet.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY, NotTaken, RpcError
+from mcpfleet.protocol.input_requests import CAPABILITIES
 from mcpfleet.protocol.lines import Overlong
 from mcpfleet.protocol.messages import Fields, Message, Params, as_fields, encode, value
 from mcpfleet.runtime.budget import SMALL, Budget
@@ -44,6 +45,8 @@ class Transport(ABC):
         """Set once the transport is closed."""
         self.harmless_method = "tools/list"
         """A method with no effect that the server accepts. The prober sets a cheaper one that it has seen."""
+        self.declared_for_all: frozenset[str] = frozenset()
+        """The capabilities that the server was told every caller has."""
         self._loop = asyncio.get_running_loop()
         self._observer = observer
         self._budget = budget
@@ -217,10 +220,20 @@ class Transport(ABC):
         try:
             outcome = {"result": await self._result_for(request, call)}
         except RpcError as error:
-            outcome = {"error": error.body()}
+            outcome = {"error": self._with_advice(error, request).body()}
         if call:  # The server may act on the answer before its HTTP response reaches us.
             call.input_requests -= {request.id}
         await self._send_quietly(encode({"jsonrpc": "2.0", "id": request.id} | outcome))
+
+    def _with_advice(self, error: RpcError, request: Message) -> RpcError:
+        name = CAPABILITIES.get(request.method or "")
+        if error.code != MISSING_CAPABILITY or name not in self.declared_for_all:
+            return error
+        advice = (
+            f"Callers share this server, which is told that they all have {name}. "
+            "Leave it out of spec.clientCapabilities, or set spec.session to PerCaller."
+        )
+        return RpcError(error.code, f"{error.message} {advice}", error.data)
 
     def _answered(self, _: object) -> None:
         self._server_requests -= 1
