@@ -67,7 +67,7 @@ async def test_a_keys_process_lasts_until_the_last_replica_lets_go(pod):
 
 async def test_a_keys_process_is_not_quietly_replaced(pod):
     async with replica(pod, session="PerCaller") as service:
-        session = await service.backend.sessions.open("caller", "ann", None)
+        session = await service.backend.sessions.open("caller", "ann", {}, None)
         key = session.connection.target.headers[PROCESS_HEADER]
         os.kill(call(pod, "whoami", key=key)["pid"], signal.SIGKILL)
         await eventually_async(lambda: post(pod, "whoami", key=key).status_code == 404)
@@ -80,7 +80,7 @@ def turn_ready(service):
 
 async def test_a_pod_turning_ready_costs_no_caller_its_process(pod):
     async with replica(pod, session="PerCaller") as service:
-        session = await service.backend.sessions.open("caller", "ann", None)
+        session = await service.backend.sessions.open("caller", "ann", {}, None)
         turn_ready(service)
         assert service.backend.sessions.get("caller") is session
 
