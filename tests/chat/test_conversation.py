@@ -210,3 +210,28 @@ def test_the_sdk_keeps_a_conversation_in_the_list_that_it_is_given(agent, model,
     assert context.chat("remember?") == "No"
 
     assert [results(request) for request in model.requests] == [[], ["saved"], ["saved"], []]
+
+
+async def test_with_too_many_tools_the_model_searches_and_the_user_is_asked_about_the_real_tool(
+    new_chat, model, agent
+):
+    declared = [{"name": f"filler{number}"} for number in range(130)]
+    agent.apply("many", {"url": agent.get("notes")["spec"]["url"], "tools": {"declared": declared}})
+    agent.wait("many")
+    asked = []
+    model.script = [
+        [piece(0, "a", "search_tools", '{"query": "notes_repeat", "limit": 1}')],
+        [piece(0, "b", "call_tool", '{"name": "notes_repeat", "arguments": {"text": "x", "times": 2}}')],
+        [piece(0, "c", "call_tool", '{"name": "many_filler1"}')],
+        say("Done"),
+    ]
+    try:
+        await new_chat(approve=lambda call: asked.append(call.name)).ask("go")
+    finally:
+        agent.delete("many")
+    assert [tool["function"]["name"] for tool in model.requests[0]["tools"]] == ["search_tools", "call_tool"]
+    found, repeated, refused = [
+        it["content"] for it in model.requests[-1]["messages"] if it["role"] == "tool"
+    ]
+    assert [tool["name"] for tool in json.loads(found)] == ["notes_repeat"] and repeated == "xx"
+    assert "did not allow" in refused and asked == ["many_filler1"]

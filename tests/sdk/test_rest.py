@@ -65,7 +65,7 @@ def test_every_route_answers_as_described_and_shows_no_credential(operator, name
         path = template.format(namespace=namespace, name="maps")
         if operation["operationId"] in ("approve", "deny"):
             path = template.format(namespace=namespace, name=waiting.pop())
-        path += "?tool=maps_route" if operation["operationId"] == "canI" else ""
+        path += {"canI": "?tool=maps_route", "searchTools": "?query=route"}.get(operation["operationId"], "")
         forms = [each["schema"]["enum"] for each in operation["parameters"] if each["name"] == "as"]
         for query in [f"?as={form}" for form in forms[0]] if forms else [""]:
             response = operator.rest(path + query, token, method)

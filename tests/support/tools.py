@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from mcpfleet.api.search_tools import DEFAULT_MODEL
 from mcpfleet.apps.dev.binaries import control_plane_programs
 from mcpfleet.apps.dev.cache import cache_dir, conda_programs, installed, locked
 from mcpfleet.apps.dev.errors import DevError
@@ -137,6 +138,13 @@ def chromium():
     return next(path for path in folder.rglob("*headless[-_]shell") if path.is_file())
 
 
+@skips_if_missing
+def search_model(name):
+    from mcpfleet.gateway.search.model import fetch
+
+    return fetch(name)
+
+
 def install_all():
     """Ahead of the tests, so that no download counts against a test's timeout."""
     try:
@@ -148,6 +156,7 @@ def install_all():
     tools += [partial(debian_program, "busybox", "busybox-static")]
     tools += [partial(npm_packages, each) for each in (EVERYTHING, CONFORMANCE, OIDC, PLAYWRIGHT_MCP, AXE)]
     tools += [partial(npm_packages, *TYPESCRIPT_SDKS)]
+    tools += [partial(search_model, DEFAULT_MODEL)]
     for tool in tools:
         try:
             tool()

@@ -49,6 +49,10 @@ def mcp_path(namespace: str, service: str | None = None) -> str:
     return f"/agents/{namespace}/services/{service}/mcp" if service else f"/agents/{namespace}/mcp"
 
 
+def search_path(namespace: str) -> str:
+    return f"/agents/{namespace}/search/mcp"
+
+
 def reference_to(name: str, uid: str) -> dict[str, str]:
     """An McpService, as an owner reference names it."""
     return {"apiVersion": API_VERSION, "kind": KIND, "name": name, "uid": uid}

@@ -39,7 +39,7 @@ class Unresolved(Exception):
 class Directory:
     """An agent's endpoint."""
 
-    __slots__ = ("_caller", "_index", "_services", "granted")
+    __slots__ = ("_caller", "_index", "_services", "granted", "read_only")
     prefixed = True
 
     def __init__(
@@ -48,9 +48,12 @@ class Directory:
         index: Index,
         granted: frozenset[str] | None,
         caller: Identity | None,
+        read_only: bool,
     ) -> None:
         """With no `caller`, it shows nothing of a service that has access rules."""
         self._caller = caller
+        self.read_only = read_only
+        """Whether the caller has asked for only the tools that declare `readOnlyHint`."""
         self._index = index
         self._services = services
         self.granted = granted
@@ -66,7 +69,8 @@ class Directory:
 
     def listing(self, service: Service) -> Listing:
         """What this caller is shown of a service. Every list and suggestion comes from here."""
-        return service.policy.listing_for(self._caller) if service.rules else service.listing
+        listing = service.policy.listing_for(self._caller) if service.rules else service.listing
+        return listing.read_only if self.read_only else listing
 
     def may_read(self, service: Service, uri: str) -> bool:
         return not service.rules or service.policy.allows_outright(self._caller, RESOURCES, uri)
@@ -150,8 +154,8 @@ class SingleService(Directory):
     __slots__ = ("service",)
     prefixed = False
 
-    def __init__(self, service: Service, caller: Identity) -> None:
-        super().__init__({service.name: service}, Index(), frozenset([service.name]), caller)
+    def __init__(self, service: Service, caller: Identity, read_only: bool) -> None:
+        super().__init__({service.name: service}, Index(), frozenset([service.name]), caller, read_only)
         self.service = service
 
     def resolve(self, kind: ListKind, name: str) -> tuple[Service, str]:

@@ -64,14 +64,22 @@ class Fleet:
         return self._names.get(namespace, _NONE)
 
     def directory(
-        self, namespace: str, granted: frozenset[str] | None, caller: Identity | None = None
+        self,
+        namespace: str,
+        granted: frozenset[str] | None,
+        caller: Identity | None = None,
+        read_only: bool = False,
     ) -> Directory:
         return Directory(
-            self._agents.get(namespace, {}), self._indexes.get(namespace, _NO_INDEX), granted, caller
+            self._agents.get(namespace, {}),
+            self._indexes.get(namespace, _NO_INDEX),
+            granted,
+            caller,
+            read_only,
         )
 
-    def single(self, namespace: str, name: str, caller: Identity) -> Directory:
-        return SingleService(self._services[namespace, name], caller)
+    def single(self, namespace: str, name: str, caller: Identity, read_only: bool = False) -> Directory:
+        return SingleService(self._services[namespace, name], caller, read_only)
 
     def apply(self, desired: Desired, stored: McpServiceStatus | None = None) -> None:
         desired, service = checked(desired), self._services.get(desired.key)

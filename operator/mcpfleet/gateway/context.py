@@ -18,6 +18,7 @@ from mcpfleet.fleet.directory import Directory
 from mcpfleet.gateway.http.bodies import RequestCharge
 from mcpfleet.gateway.http.response_writer import ResponseWriter
 from mcpfleet.gateway.ports import OPERATOR_UID, Caller
+from mcpfleet.gateway.selection import EVERYTHING, Selection
 from mcpfleet.gateway.sessions import McpSession
 from mcpfleet.net.http_request import Request
 from mcpfleet.protocol import messages
@@ -51,6 +52,7 @@ class RequestContext:
             "parked",
             "recorded",
             "result_bytes",
+            "selection",
             "session",
         ),
     )
@@ -61,7 +63,15 @@ class RequestContext:
     params: Fields
     meta: dict[str, Any]
 
-    def __init__(self, http: Request, caller: Caller, namespace: str, only: str | None) -> None:
+    def __init__(
+        self,
+        http: Request,
+        caller: Caller,
+        namespace: str,
+        only: str | None,
+        selection: Selection = EVERYTHING,
+    ) -> None:
+        self.selection = selection
         self.http = http
         self.headers: MultiMapping[str] = http.headers
         self.caller = caller
@@ -128,6 +138,10 @@ class RequestContext:
             self.name = self.text(key)
         if self.modern and method and message.id is not None:
             self._check_envelope()
+
+    def unwrap(self, tool: str, arguments: Raw) -> None:
+        """Makes the search endpoint's `call_tool` the call that it carries, before that is routed."""
+        self.name, self.params["arguments"] = tool, arguments
 
     def text(self, key: str) -> str:
         """A parameter that must be there."""

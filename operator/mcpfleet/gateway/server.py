@@ -5,7 +5,7 @@ import logging
 import math
 import re
 import ssl
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence, Set
 from http import HTTPStatus
 from time import monotonic
 
@@ -13,6 +13,7 @@ from mcpfleet.api import names
 from mcpfleet.fleet.access.evaluator import Evaluator
 from mcpfleet.fleet.directory import Directory
 from mcpfleet.fleet.registry import Fleet
+from mcpfleet.gateway import selection
 from mcpfleet.gateway.approvals.approvals import Approvals
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.http.bodies import REQUEST_BYTES, RequestCharge
@@ -20,6 +21,7 @@ from mcpfleet.gateway.http.cors import Cors
 from mcpfleet.gateway.http.response_writer import JSON_HEADERS, Pieces, ResponseWriter, in_pieces
 from mcpfleet.gateway.mcp.catalogue_methods import Answer, CachedCatalogues, CatalogueMethods
 from mcpfleet.gateway.mcp.endpoint import Endpoint
+from mcpfleet.gateway.mcp.search_methods import SearchMethods
 from mcpfleet.gateway.mcp.streams import Streams
 from mcpfleet.gateway.peers import forwarding, handover
 from mcpfleet.gateway.peers.peers import Peers
@@ -32,7 +34,9 @@ from mcpfleet.gateway.ports import Access, ApprovalStore, Audit, Caller, Refused
 from mcpfleet.gateway.rest import routes, views
 from mcpfleet.gateway.rest.approvals import ApprovalViews
 from mcpfleet.gateway.rest.can_i import CanIView
+from mcpfleet.gateway.rest.search import SearchView
 from mcpfleet.gateway.seal import Seal
+from mcpfleet.gateway.search.lazy import LazySearcher
 from mcpfleet.gateway.sessions import SessionStates
 from mcpfleet.net.http_connection import ServerLimits
 from mcpfleet.net.http_request import Request, Response
@@ -45,7 +49,7 @@ from mcpfleet.runtime.budget import LARGE, OverBudget
 log = logging.getLogger(__name__)
 
 _LABEL = "[a-z0-9-]{1,63}"
-_MCP_PATH = re.compile(f"/agents/({_LABEL})(?:/services/({_LABEL}))?/mcp/?")
+_MCP_PATH = re.compile(f"/agents/({_LABEL})(?:/services/({_LABEL})|(/search))?/mcp/?")
 _ANY_PATH = re.compile(f"/agents/({_LABEL})(?:/services/({_LABEL}))?")
 _SERVICE_ACCOUNT = re.compile(f"system:serviceaccount:({_LABEL}):")
 _FORWARDING_MARGIN = 1 << 20
@@ -61,6 +65,7 @@ class Gateway:
         audit: Audit | None = None,
         tracer: Tracer | None = None,
         approvals: ApprovalStore | None = None,
+        search_model: str = "",
         catalogues: CatalogueMethods | None = None,
         make_pipeline: Callable[[PipelineParts], Pipeline] = Pipeline,
         limits: ServerLimits | None = None,
@@ -75,17 +80,26 @@ class Gateway:
         self.suspended = SuspendedCalls()
         self._peers = peers = Peers(fleet, replicas, seal)
         dispatcher = Dispatcher(Tickets(seal, replicas.own), self.suspended, session_states)
-        self._evaluator = Evaluator()
+        self._evaluator, self._searcher = Evaluator(), LazySearcher(search_model)
         approving = Approvals(approvals, seal) if approvals else None
         parts = PipelineParts(peers, dispatcher, self._recorder, self.suspended, self._evaluator, approving)
         pipeline, catalogues = make_pipeline(parts), catalogues or CachedCatalogues()
         self.rest_routes = [
             *views.routes(fleet, access),
+            *SearchView(fleet, access, self._searcher).routes,
             *CanIView(fleet, access, self._evaluator).routes,
             *(ApprovalViews(fleet, access, approving, self._recorder).routes if approving else ()),
         ]
         self._endpoint = Endpoint(
-            pipeline, dispatcher, catalogues, self.streams, session_states, peers, seal, self._recheck
+            pipeline,
+            dispatcher,
+            catalogues,
+            SearchMethods(pipeline, self._searcher),
+            self.streams,
+            session_states,
+            peers,
+            seal,
+            self._recheck,
         )
         self._handover = handover.SessionHandover(replicas, seal, session_states)
         self._server = HttpServer(self._handle, limits)
@@ -114,7 +128,7 @@ class Gateway:
         await self._server.close(end - monotonic())
         self.suspended.close()
         await self._peers.forwarder.close()
-        await self._evaluator.close()
+        await asyncio.gather(self._evaluator.close(), self._searcher.close())
 
     def route(self, request: Request, caller: Caller) -> Awaitable[Response]:
         if match := _MCP_PATH.fullmatch(request.path):
@@ -122,10 +136,12 @@ class Gateway:
         return self._serve_rest(request, caller)
 
     def serve(
-        self, request: Request, caller: Caller, namespace: str, name: str | None
+        self, request: Request, caller: Caller, namespace: str, name: str | None, search: str | None = None
     ) -> Awaitable[Response]:
         """One MCP request, to an agent or to one of its services."""
-        return self._serve(RequestContext(request, caller, namespace, name))
+        query = request.query_string
+        selected = selection.parse(query, bool(search)) if query or search else selection.EVERYTHING
+        return self._serve(RequestContext(request, caller, namespace, name, selected))
 
     async def _handle(self, request: Request) -> Response:
         caller = None
@@ -231,11 +247,14 @@ class Gateway:
         granted = await self._access.permitted(context.caller, "call", namespace, fleet.names(namespace))
         if granted is not None and not (only in granted if only else granted):
             raise forbidden(context.caller, "call", namespace)
+        _, services, read_only = context.selection
+        if services is not None:
+            granted = _selected(context, services, {only} if only else granted or fleet.names(namespace))
         if not only:
-            return fleet.directory(namespace, granted, context.caller)
+            return fleet.directory(namespace, granted, context.caller, read_only)
         if not fleet.get((namespace, only)):
             raise Refused(404, f"There is no service in {namespace} named {only}.")
-        return fleet.single(namespace, only, context.caller)
+        return fleet.single(namespace, only, context.caller, read_only)
 
     async def _recheck(self, context: RequestContext) -> Directory:
         await self._access.authenticate(_token(context.http))
@@ -266,6 +285,13 @@ class Gateway:
         if refused.retry_after is not None:
             headers["Retry-After"] = str(math.ceil(refused.retry_after))
         return Response(encode(body), status, headers | JSON_HEADERS)
+
+
+def _selected(context: RequestContext, services: frozenset[str], usable: Set[str]) -> frozenset[str]:
+    if unknown := services - usable:
+        cause = f"There is no service {min(unknown)} for you at this endpoint in {context.namespace}."
+        raise Refused(400, f"The URL's parameter services is wrong. {cause}")
+    return services
 
 
 def _reply(context: RequestContext, answer: Answer) -> Pieces | Response:

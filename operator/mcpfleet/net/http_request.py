@@ -45,16 +45,25 @@ class Request:
     """A request, and the means to stream its response."""
 
     __slots__ = (
-        *("_chunked", "_connection", "_target", "buffer", "complete", "head_bytes", "headers"),
-        *("http_1_0", "keep_alive", "method", "on_silence", "path", "response_headers", "started"),
+        *("_chunked", "_connection", "buffer", "complete", "head_bytes", "headers"),
+        *(
+            "http_1_0",
+            "keep_alive",
+            "method",
+            "on_silence",
+            "path",
+            "query_string",
+            "response_headers",
+            "started",
+        ),
     )
 
     def __init__(self, connection: Channel, method: str, target: str, headers: CIMultiDict[str]):
         self._connection = connection
-        self._target = target
         self._chunked = False
         self.method = method
-        self.path = unquote(target.partition("?")[0])
+        path, _, self.query_string = target.partition("?")
+        self.path = unquote(path)
         self.headers = headers
         self.head_bytes = 0
         self.buffer: bytes | bytearray = b""
@@ -71,7 +80,7 @@ class Request:
     @property
     def query(self) -> dict[str, str]:
         """The first value of each parameter."""
-        return dict(reversed(parse_qsl(self._target.partition("?")[2], keep_blank_values=True)))
+        return dict(reversed(parse_qsl(self.query_string, keep_blank_values=True)))
 
     def admit(self, budget: Budget | None = None) -> None:
         """Notes that the client has shown a valid token, and charges its connection to `budget`."""

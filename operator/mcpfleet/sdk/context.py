@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Concatenate, Self
 
 from mcpfleet.api.info import Json, ServiceInfo
+from mcpfleet.api.search_tools import DEFAULT_RESULTS
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._sync import P, T, blocking, on_sdk_loop
 from mcpfleet.sdk._views.store import View
@@ -75,6 +76,10 @@ class Context:
     async def list_tools_async(self) -> list[ToolInfo]:
         return await self._view.tools(None)
 
+    async def search_tools_async(self, query: str, limit: int = DEFAULT_RESULTS) -> list[ToolInfo]:
+        """The tools that fit `query`, best first. The store searches its own services, not every agent's."""
+        return await self._view.shared.client.search_tools(self.agent_id, query, limit)
+
     async def find_tool_async(self, tool_name: str, service_name: str | None = None) -> ToolProxy:
         """By its listed name, by `service__tool`, or by a bare name that one service alone has."""
         located = await self._view.locate(service_name) if service_name else None
@@ -112,6 +117,7 @@ class Context:
     show_config = blocking(show_config_async)
     find_service = blocking(find_service_async)
     list_tools = blocking(list_tools_async)
+    search_tools = blocking(search_tools_async)
     find_tool = blocking(find_tool_async)
     call_tool = use_tool = blocking(call_tool_async)
     chat = blocking(chat_async)

@@ -6,7 +6,9 @@ import sys
 import threading
 from contextlib import suppress
 
-from mcpfleet.api.names import to_label
+import click
+
+from mcpfleet.api.names import mcp_path, search_path, to_label
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.session import client_command, complete_service
 from mcpfleet.apps.connect.proxy import StdioProxy
@@ -33,9 +35,14 @@ def _read(proxy: StdioProxy, loop: asyncio.AbstractEventLoop, ended: asyncio.Eve
 
 @client_command("connect")
 @option("--service", shell_complete=complete_service, help="Serve this service alone, under its own names.")
-async def connect_command(client: FleetClient, namespace: str, service: str | None) -> None:
+@option("--search", is_flag=True, help="Serve search_tools and call_tool in place of all tools.")
+async def connect_command(client: FleetClient, namespace: str, service: str | None, search: bool) -> None:
     """Serve an agent's tools on stdio, for a desktop client."""
-    proxy = StdioProxy(client.gateway, client.namespace_of(namespace), service and to_label(service), _write)
+    if search and service:
+        raise click.UsageError("Give --search or --service, not both.")
+    label, service = client.namespace_of(namespace), service and to_label(service)
+    path = search_path(label) if search else mcp_path(label, service)
+    proxy = StdioProxy(client.gateway, label, service, _write, path)
     ended = asyncio.Event()
     # A thread reads stdin, because asyncio cannot when it is a file, or on Windows.
     threading.Thread(target=_read, args=(proxy, asyncio.get_running_loop(), ended), daemon=True).start()

@@ -15,6 +15,7 @@ from yarl import URL
 
 from mcpfleet import __version__
 from mcpfleet.api.names import DNS_LABEL, STORE_NAMESPACE
+from mcpfleet.api.search_tools import DEFAULT_MODEL
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.operator.settings import Address, CannotStart, Settings
 from mcpfleet.kube.client import Kube
@@ -111,6 +112,12 @@ def _many(*names: str, parse: Callable[[str], object], **settings: Any) -> Calla
     default=10,
     metavar="SECONDS",
     help="How long a token or grant is trusted before it is checked again.",
+)
+@option(
+    "--search-model",
+    metavar="NAME|FOLDER",
+    default=DEFAULT_MODEL,
+    help="The embedding model for tool search. Empty: words alone.",
 )
 @option(
     "--memory-limit",

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from mcpfleet.api.info import Json
+from mcpfleet.api.search_tools import MAX_RESULTS
 from mcpfleet.apps.cli.options import option
 from mcpfleet.apps.cli.output import Table, emit, note, output_option, plain
 from mcpfleet.apps.cli.session import Duration, client_command, complete_service, complete_tool
@@ -18,15 +19,28 @@ from mcpfleet.sdk.results import ToolInfo, ToolResult, block_text
 
 @client_command("tools")
 @click.argument("service", required=False, shell_complete=complete_service)
+@click.option("--search", metavar="QUERY", help="List only the tools that fit, best first.")
+@click.option("--limit", type=click.IntRange(1, MAX_RESULTS), default=10, help="How many --search gives.")
 @option("--no-headers", is_flag=True, help="Leave out the first line.")
 @output_option("json", "yaml", "wide", "name")
 async def tools_command(
-    client: FleetClient, namespace: str, service: str | None, no_headers: bool, output: str | None
+    client: FleetClient,
+    namespace: str,
+    service: str | None,
+    search: str | None,
+    limit: int,
+    no_headers: bool,
+    output: str | None,
 ) -> None:
     """List an agent's tools, or those of one SERVICE."""
-    tools = await client.list_tools(namespace, service)
+    if search is None:
+        tools = await client.list_tools(namespace, service)
+    else:
+        tools = await client.search_tools(namespace, search, limit, service)
     if output in ("json", "yaml"):
         emit([tool.to_dict() for tool in tools], output)
+    elif not tools and search:
+        note("No tool fits that search.")
     elif not tools:
         look = shlex.join(["mcpfleet", *(["get", service] if service else ["list"]), "-n", namespace])
         note(f"No tools found in {service or namespace}. `{look}` may show why.")

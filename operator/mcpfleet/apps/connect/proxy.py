@@ -11,7 +11,6 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from mcpfleet.api.names import mcp_path
 from mcpfleet.apps.connect.session import GATEWAY_ERRORS, LISTS, LegacySession, pause
 from mcpfleet.protocol.errors import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, RpcError
 from mcpfleet.protocol.messages import VERSION_KEY
@@ -50,7 +49,10 @@ class _Params(msgspec.Struct):
 
 
 class StdioProxy:
-    def __init__(self, gateway: GatewayClient, namespace: str, service: str | None, write: Write) -> None:
+    def __init__(
+        self, gateway: GatewayClient, namespace: str, service: str | None, write: Write, path: str
+    ) -> None:
+        self._path = path
         self._gateway = gateway
         self._namespace = namespace
         self._service = service
@@ -114,10 +116,10 @@ class StdioProxy:
         self, method: str, headers: Mapping[str, str], body: bytes | None
     ) -> aiohttp.ClientResponse:
         """Waits for a gateway that is restarting, as long as the request has certainly not been sent."""
-        path, deadline = mcp_path(self._namespace, self._service), time.monotonic() + RESTART_SECONDS
+        deadline = time.monotonic() + RESTART_SECONDS
         for failures in itertools.count(1):
             try:
-                response = await self._gateway.send(self._namespace, path, method, headers, body)
+                response = await self._gateway.send(self._namespace, self._path, method, headers, body)
                 break
             except errors.UnavailableError as error:
                 if isinstance(error, errors.InterruptedCallError) or time.monotonic() >= deadline:

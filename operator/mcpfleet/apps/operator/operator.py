@@ -117,6 +117,7 @@ class Operator:
             audit=audit,
             tracer=self._tracer,
             approvals=approvals,
+            search_model=settings.search_model,
         )
         export_lost_lines("audit", lambda: audit.lost if audit else 0)
         export_lost_lines("log", lambda: log_sink().lost)

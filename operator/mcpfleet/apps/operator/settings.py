@@ -46,6 +46,7 @@ class Settings:
     audit: bool
     access_ttl: float
     memory_limit: int
+    search_model: str
     drain_delay: float | None
     drain_timeout: float
     image: str

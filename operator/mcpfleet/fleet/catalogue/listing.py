@@ -37,7 +37,7 @@ class Listing:
         masker: Masker | None = None,
         hidden: bool = False,
     ) -> None:
-        self._service = service
+        self.service = service
         self._entries = entries
         self._budget = budget
         self._masker = masker
@@ -56,9 +56,23 @@ class Listing:
                 kind: {name: entry for name, entry in group.items() if keep(kind, entry)}
                 for kind, group in self._entries.items()
             }
-            listing = Listing(self._service, entries, self._budget, self._masker, self.hidden)
+            listing = Listing(self.service, entries, self._budget, self._masker, self.hidden)
         self._narrowed[key] = listing
         return listing
+
+    @property
+    def read_only(self) -> "Listing":
+        return self.narrowed("readOnly", lambda kind, entry: kind is not TOOLS or entry.read_only)
+
+    def definition(self, listed: str) -> bytes:
+        """One tool, as the agent's endpoint lists it."""
+        own = self.names(TOOLS)[listed]
+        return self._one(self.masked(self.of(TOOLS)[own]), listed, own, prefixed=True, any_output=True)
+
+    @property
+    def closed(self) -> bool:
+        """Whether a newer listing has taken its place."""
+        return self._budget is None
 
     def close(self) -> None:
         while self._narrowed:
@@ -89,7 +103,7 @@ class Listing:
     def names(self, kind: ListKind) -> Mapping[str, str]:
         """Maps each name at the agent's endpoint to the service's own name."""
         if kind not in self._names:
-            self._names[kind] = listed_names(self._service, self.of(kind))
+            self._names[kind] = listed_names(self.service, self.of(kind))
         return self._names[kind]
 
     def encoded(self, kind: ListKind, prefixed: bool, modern: bool) -> bytes:
@@ -120,7 +134,7 @@ class Listing:
                 for listed, own in names.items()
             )
         except Failure:
-            fields = {"service": self._service, "list": kind.field}
+            fields = {"service": self.service, "list": kind.field}
             log.warning("Left out a list that holds a credential too many times", extra=fields)
             return b""
 
@@ -130,7 +144,7 @@ class Listing:
         fields = _decode(json)
         definition: Params = dict(fields)
         if prefixed:
-            origin = {SERVICE_KEY: self._service, NAME_KEY: own}
+            origin = {SERVICE_KEY: self.service, NAME_KEY: own}
             definition |= {"name": listed, "_meta": (value(fields, "_meta", Fields) or {}) | origin}
         if not any_output and not is_object_schema(value(fields, "outputSchema")):
             definition.pop("outputSchema", None)

@@ -12,6 +12,7 @@ from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.gateway.context import RequestContext, invalid
 from mcpfleet.gateway.mcp.catalogue_methods import Answer, CatalogueMethods, describe
 from mcpfleet.gateway.mcp.changes import LISTS
+from mcpfleet.gateway.mcp.search_methods import SearchMethods
 from mcpfleet.gateway.mcp.streams import Streams
 from mcpfleet.gateway.peers.forwarding import PeerGone
 from mcpfleet.gateway.peers.peers import Peers
@@ -48,6 +49,7 @@ class Endpoint:
         pipeline: Pipeline,
         dispatcher: Dispatcher,
         catalogues: CatalogueMethods,
+        search: SearchMethods,
         streams: Streams,
         session_states: SessionStates,
         peers: Peers,
@@ -63,6 +65,7 @@ class Endpoint:
         self._recheck = recheck
         common: dict[str, Handler] = {kind.method: catalogues.list for kind in KINDS}
         common |= dict.fromkeys(route.PARAMS, pipeline.serve) | {"completion/complete": self._complete}
+        self._search_methods = {"tools/list": search.list, "tools/call": search.call}
         self._modern_methods = common | {
             "server/discover": catalogues.discover,
             "subscriptions/listen": self._listen,
@@ -85,6 +88,8 @@ class Endpoint:
             self._open_session(context)
         if not context.method or context.message.id is None:
             return self._take(context)
+        if context.selection.search and context.method in self._search_methods:
+            return self._search_methods[context.method](context)
         if handler := (self._modern_methods if context.modern else self._legacy_methods).get(context.method):
             return handler(context)
         raise RpcError(METHOD_NOT_FOUND, f"There is no method {context.method[:100]!r} in this revision.")

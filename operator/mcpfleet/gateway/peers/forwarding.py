@@ -15,6 +15,7 @@ from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.http.response_writer import EVENTS, ONE_LINE
 from mcpfleet.gateway.ports import Caller, Refused, Replicas
 from mcpfleet.gateway.seal import Seal, Sealed
+from mcpfleet.gateway.selection import EVERYTHING, Selection
 from mcpfleet.net.http_request import STREAMED, Request, Response
 from mcpfleet.runtime.budget import READ_BUFFERS
 from mcpfleet.runtime.deadline import within
@@ -42,6 +43,7 @@ class ForwardedIdentity(Sealed):
     namespace: str
     only: str | None
     hops: int
+    selection: Selection = EVERYTHING
 
 
 class PeerGone(Exception):
@@ -92,7 +94,7 @@ class Forwarder:
             raise Refused(409, "This request has been taken before.")
         self._taken[identity.receipt] = True
         caller = Caller(identity.username, identity.uid, identity.groups, identity.pod)
-        context = RequestContext(request, caller, identity.namespace, identity.only)
+        context = RequestContext(request, caller, identity.namespace, identity.only, identity.selection)
         context.hops = identity.hops
         context.writer.headers[HEADER] = identity.receipt
         return context
@@ -123,7 +125,7 @@ class Forwarder:
             timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
             self._session = aiohttp.ClientSession(connector=connector, timeout=timeout)
         who, receipt = context.caller, secrets.token_hex(16)
-        where = context.namespace, context.only, context.hops + 1
+        where = context.namespace, context.only, context.hops + 1, context.selection
         identity = ForwardedIdentity(
             time.time() + _VALID_SECONDS, receipt, who.username, who.uid, who.groups, who.pod, *where
         )

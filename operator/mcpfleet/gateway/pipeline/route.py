@@ -118,12 +118,20 @@ def _look_up(context: RequestContext) -> Route:
         if key == "uri":
             return Route(directory.resolve_uri(name), None, name)
     service, own = directory.resolve(kind, name)
+    if directory.read_only and own not in service.listing.read_only.of(kind):
+        raise Unresolved(
+            "NotReadOnly", f"{name!r} is not read-only, and this endpoint's URL has readOnly=true."
+        )
     return Route(service, kind, own)
 
 
 def _mirrored_arguments(entry: Entry, context: RequestContext) -> dict[str, Any]:
     arguments = value(context.params, "arguments", dict) or {}
     schema = entry.definition["inputSchema"]
-    if context.modern and (wrong := validate_mcp_param_headers(schema, arguments, context.headers)):
+    if (
+        context.modern
+        and not context.selection.search
+        and (wrong := validate_mcp_param_headers(schema, arguments, context.headers))
+    ):
         raise RpcError(wrong.code, wrong.message, status=400)
     return arguments

@@ -117,6 +117,11 @@ def _paths() -> Json:
     offer = _operation(
         "listOfferedTools", "What a server offers", f"{get} and {call}", offered, namespace, name
     )
+    words = _parameter("query", "query", "What the tool should do.", _TEXT)
+    limit = _parameter("limit", "query", "The most tools to give.", {"type": "integer"})
+    search = _operation(
+        "searchTools", "Tools that fit, best first", call, served, namespace, words, limit, within
+    )
     names = _operation("listCallable", "The services that may be called", call, _array(_LABEL), namespace)
     return {
         "/store/services": {"get": store},
@@ -126,6 +131,7 @@ def _paths() -> Json:
         "/agents/{namespace}/services/{name}/tools": {"get": offer},
         "/agents/{namespace}/tools": {"get": tools},
         "/agents/{namespace}/callable": {"get": names},
+        "/agents/{namespace}/search": {"get": search},
         **_access_paths(namespace, call),
     }
 

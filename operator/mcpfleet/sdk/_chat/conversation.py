@@ -2,12 +2,14 @@
 
 import asyncio
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
+from mcpfleet.api.search_tools import CALL_TOOL, DEFAULT_RESULTS, SEARCH_TOOLS
 from mcpfleet.sdk._chat.history import Turn, trim
 from mcpfleet.sdk._chat.reply import ChatMessage, ModelReply, RequestedCall
 from mcpfleet.sdk._client.client import FleetClient
@@ -15,6 +17,8 @@ from mcpfleet.sdk.errors import ChatError, McpFleetError
 from mcpfleet.sdk.results import ToolInfo, ToolResult, block_text
 
 MAX_ROUNDS = 10
+MAX_TOOLS = 128
+"""OpenAI refuses more. Past it, the model gets search_tools and call_tool."""
 MAX_HISTORY = 120_000
 """Characters, which is about 30,000 tokens."""
 
@@ -35,7 +39,7 @@ class Reasoning:
 class ToolCall:
     name: str
     service: str | None
-    """None when the agent has no such tool."""
+    """None when the agent has no such tool, and for a search."""
     arguments: dict[str, Any] | None
     """None when the model sent something other than a JSON object."""
 
@@ -105,7 +109,9 @@ class Chat:
             raise
 
     async def _answer(self, turn: Turn, tools: Mapping[str, ToolInfo]) -> str:
-        offer = {"tools": [tool.to_openai() for tool in tools.values()]} if tools else {}
+        searching = (ToolInfo(each["name"], "", "", each) for each in (SEARCH_TOOLS, CALL_TOOL))
+        offered = searching if len(tools) > MAX_TOOLS else tools.values()
+        offer = {"tools": [tool.to_openai() for tool in offered]} if tools else {}
         for rounds_left in range(self._max_rounds, -1, -1):
             reply = await self._reply(offer | ({"tool_choice": "none"} if tools and not rounds_left else {}))
             calls = reply.calls()
@@ -152,12 +158,19 @@ class Chat:
                 await run(call, result)
 
     async def _call(self, call: RequestedCall, tools: Mapping[str, ToolInfo]) -> ToolOutcome:
-        tool = tools.get(call.name)
-        shown = ToolCall(call.name, tool.service if tool else None, call.arguments)
+        name, arguments = call.name, call.arguments
+        if len(tools) > MAX_TOOLS and arguments is not None:
+            if name == SEARCH_TOOLS["name"]:
+                return await self._search(ToolCall(name, None, arguments))
+            if name == CALL_TOOL["name"]:  # The user is asked about the tool that it carries.
+                name, carried = str(arguments.get("name")), arguments.get("arguments") or {}
+                arguments = carried if isinstance(carried, dict) else None
+        tool = tools.get(name)
+        shown = ToolCall(name, tool.service if tool else None, arguments)
         self._on_event(shown)
         if tool is None:
-            near = ", ".join(get_close_matches(call.name, tools)) or "none"
-            return ToolOutcome(shown, f"There is no tool named {call.name!r}. Similar names: {near}.", True)
+            near = ", ".join(get_close_matches(name, tools)) or "none"
+            return ToolOutcome(shown, f"There is no tool named {name!r}. Similar names: {near}.", True)
         if shown.arguments is None:
             return ToolOutcome(
                 shown, f"The arguments are not a JSON object: {call.argument_text[:500]}", True
@@ -171,6 +184,16 @@ class Chat:
         except McpFleetError as error:
             return ToolOutcome(shown, str(error), True)
         return ToolOutcome(shown, _text_of(result), result.is_error)
+
+    async def _search(self, call: ToolCall) -> ToolOutcome:
+        self._on_event(call)
+        given = call.arguments or {}
+        try:
+            query, limit = str(given.get("query", "")), given.get("limit") or DEFAULT_RESULTS
+            found = await self._client.search_tools(self._agent, query, limit)
+        except McpFleetError as error:
+            return ToolOutcome(call, str(error), True)
+        return ToolOutcome(call, json.dumps([tool.to_openai()["function"] for tool in found]), False)
 
 
 def _text_of(result: ToolResult) -> str:

@@ -104,6 +104,13 @@ class FleetClient:
                 await self.get_service(agent, service)
             return []
 
+    async def search_tools(
+        self, agent: str, query: str, limit: int, service: str | None = None
+    ) -> list[ToolInfo]:
+        """Best first."""
+        where = self.namespace_of(agent), service and to_label(service)
+        return await self._tools.listed(*where, "search", query=query, limit=str(limit))
+
     async def find_tool(self, agent: str, name: str, service: str | None = None) -> ToolInfo:
         """The tool that a call of `name` would run."""
         return await self._tools.find(self.namespace_of(agent), name, service and to_label(service))

@@ -29,9 +29,11 @@ class ToolClient:
         self._services: dict[str, frozenset[str]] = {}
         self._mirrored: dict[tuple[str, str | None, str], Mapping[tuple[str, ...], str]] = {}
 
-    async def listed(self, namespace: str, service: str | None, **query: str) -> list[ToolInfo]:
+    async def listed(
+        self, namespace: str, service: str | None, view: str = "tools", **query: str
+    ) -> list[ToolInfo]:
         query |= {"service": service} if service else {}
-        path = f"/agents/{namespace}/tools?{urlencode(query, errors='replace')}"
+        path = f"/agents/{namespace}/{view}?{urlencode(query, errors='replace')}"
         return [
             ToolInfo(definition["name"], group["service_name"], namespace, definition)
             for group in await self._gateway.rest(namespace, "GET", path)
