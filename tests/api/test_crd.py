@@ -50,6 +50,13 @@ REFUSED = [
     ),
     (URL | {"env": [{"name": "A", "valueFrom": {}}]}, "exactly one of secretKeyRef, configMapKeyRef"),
     (URL | {"envFrom": [{"prefix": "A"}]}, "exactly one of secretRef, configMapRef"),
+    (URL | {"auth": {"login": {"sendResource": False}}}, "needs scopes or audience"),
+    (
+        URL | {"auth": {"login": {"sendResource": False, "scopes": ["a"], "resource": "a"}}},
+        "takes no resource",
+    ),
+    (URL | {"auth": {"login": {"parameters": {"redirect_uri": "https://a"}}}}, "controls these itself"),
+    (URL | {"auth": {"login": {"perCaller": True}}, "session": "PerCaller"}, "of their own already"),
     (URL | {"auth": {}}, "exactly one of clientCredentials, login"),
     (
         URL

@@ -12,9 +12,9 @@ from fastmcp.server.auth.providers.in_memory import InMemoryOAuthProvider
 from mcp.server.auth.settings import ClientRegistrationOptions
 
 from mcpfleet.api.auth import ClientCredentials, Login
+from mcpfleet.api.login import login_command
 from mcpfleet.auth.oauth.client_credentials import ClientTokens
 from mcpfleet.auth.oauth.consent import begin_login, finish_login
-from mcpfleet.auth.oauth.login_tokens import login_command
 from mcpfleet.auth.oauth.tokens import Client, TokenClient
 from mcpfleet.auth.oauth.web import Web
 from mcpfleet.net.addresses import AddressPolicy
@@ -87,19 +87,6 @@ async def test_auth0_gets_its_audience_in_both_grants(site):
         "scope": "read",
         "audience": "https://api",
     }
-
-
-@pytest.mark.parametrize(
-    ("login", "said"),
-    [
-        ({"sendResource": False}, "needs scopes or audience"),
-        ({"sendResource": False, "scopes": ["a"], "resource": "urn:a"}, "takes no resource"),
-        ({"parameters": {"redirect_uri": "https://other.example"}}, "controls these itself"),
-    ],
-)
-def test_settings_that_cannot_work_are_refused(namespace, login, said):
-    with pytest.raises(Exception, match=said):
-        namespace.apply("api", {"url": "http://127.0.0.1:1/mcp", "auth": {"login": login}})
 
 
 @pytest.mark.parametrize("status", [401, 403])

@@ -155,3 +155,28 @@ def test_an_answer_with_another_state_or_issuer_is_not_used(namespace, issuer, p
     assert f"did not come from {issuer.url}" in error
     assert "do not show" not in error
     assert issuer.requests("authorization_code") == []
+
+
+async def test_people_log_in_and_out_for_themselves(operator, namespace, issuer, protected, tmp_path):
+    namespace.secret("client", clientId="desktop", clientSecret="desktop-s3cret")
+    grant = {"perCaller": True, "issuer": issuer.url, "secretName": "client"}
+    namespace.apply("api", protected.spec | {"auth": {"login": grant}})
+    namespace.wait("api")
+    tokens = {person: namespace.caller() for person in ("ada", "grace")}
+
+    def as_person(person):
+        (tmp_path / person).write_text(tokens[person])
+        return "--url", operator.url, "--token-file", str(tmp_path / person)
+
+    for person in tokens:
+        assert "is logged in to api" in log_in(namespace, person, *as_person(person))
+    issuer.revoke("tokens")
+
+    for person, token in tokens.items():
+        seen = await whoami(operator, namespace, token)
+        assert (seen["sub"], seen["token"]) == (person, "[redacted]")
+    command = [*MCPFLEET, "logout", "api", "-n", namespace.name, *as_person("ada")]  # It has no kubeconfig.
+    assert "now logged out" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    with pytest.raises(Exception, match="LoginRequired"):
+        await whoami(operator, namespace, tokens["ada"])
+    assert namespace.status("api")["state"] == "healthy"

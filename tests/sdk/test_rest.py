@@ -62,6 +62,8 @@ def test_every_route_answers_as_described_and_shows_no_credential(operator, name
 
     for template, operations in description["paths"].items():
         ((method, operation),) = operations.items()
+        if operation["operationId"] in ("listLogins", "beginLogin", "completeLogin", "logOut"):
+            continue  # tests/oauth/test_personal.py checks these against an issuer.
         path = template.format(namespace=namespace, name="maps")
         if operation["operationId"] in ("approve", "deny"):
             path = template.format(namespace=namespace, name=waiting.pop())

@@ -377,7 +377,15 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
-                        description: 'The Secret in which `mcpfleet login` stores the tokens. Default: <name>-login.'
+                        description: 'The Secret in which `mcpfleet login` stores the tokens. Default: <name>-login.
+
+
+                          With perCaller, it is a Secret with the clientId and any clientSecret of a client that
+                          you registered.'
+                      perCaller:
+                        description: 'Each caller logs in for themselves, and their calls carry their own token.
+                          Default: false.'
+                        type: boolean
                       assumePkce:
                         description: 'Use PKCE although the issuer''s metadata does not list it, as Entra ID''s
                           does not. Default: false.'
@@ -873,6 +881,10 @@ spec:
             - fieldPath: .auth
               message: auth needs url
               rule: '!has(self.auth) || has(self.url)'
+            - fieldPath: .session
+              message: 'with auth.login.perCaller, each person has a connection of their own already: remove session'
+              rule: '!(has(self.session) && self.session == ''PerCaller'' && has(self.auth) && has(self.auth.login)
+                && has(self.auth.login.perCaller) && self.auth.login.perCaller)'
             description: The server, and how to reach it.
           status:
             properties:

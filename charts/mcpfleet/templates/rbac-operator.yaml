@@ -15,6 +15,8 @@ rules:
   - {apiGroups: [mcpfleet.dev], resources: [mcpservices/status], verbs: [patch]}
   # Calls that wait for approval.
   - {apiGroups: [mcpfleet.dev], resources: [mcpapprovals], verbs: [get, list, create, patch, delete]}
+  # People's own logins to servers, encrypted.
+  - {apiGroups: [mcpfleet.dev], resources: [mcplogins], verbs: [get, list, watch, create, update, delete]}
   # Each change of state.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # Values that a spec refers to. Only metadata is watched, to notice a rotation.

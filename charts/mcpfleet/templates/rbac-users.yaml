@@ -28,6 +28,8 @@ rules:
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
   # Only the operator writes these, and their arguments are encrypted.
   - {apiGroups: [mcpfleet.dev], resources: [mcpapprovals], verbs: [get, list, watch]}
+  # The tokens in these are encrypted. Deleting one logs its person out.
+  - {apiGroups: [mcpfleet.dev], resources: [mcplogins], verbs: [get, list, watch, delete]}
   # An admin can grant only the rights that they hold.
   - {apiGroups: [mcpfleet.dev], resources: [mcpservices/call, mcpservices/borrow], verbs: [create]}
 {{- end }}

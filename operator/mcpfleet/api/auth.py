@@ -54,7 +54,12 @@ class Login(Grant):
     model_config = ConfigDict(json_schema_extra={"x-kubernetes-map-type": "atomic"} | rules(_NAMES_THE_API))
 
     secret_name: ObjectName | None = None
-    """The Secret in which `mcpfleet login` stores the tokens. Default: <name>-login."""
+    """The Secret in which `mcpfleet login` stores the tokens. Default: <name>-login.
+
+    With perCaller, it is a Secret with the clientId and any clientSecret of a client that you registered.
+    """
+    per_caller: bool = False
+    """Each caller logs in for themselves, and their calls carry their own token."""
     assume_pkce: bool = False
     """Use PKCE although the issuer's metadata does not list it, as Entra ID's does not."""
     parameters: dict[str, _Parameter] = Field(

@@ -13,7 +13,8 @@ from pydantic import BaseModel
 
 from mcpfleet.api.approval import McpApprovalSpec, McpApprovalStatus
 from mcpfleet.api.base import format_duration, rule, rules
-from mcpfleet.api.names import APPROVAL_KIND, DNS_LABEL, GROUP, KIND, VERSION
+from mcpfleet.api.login import McpLoginSpec
+from mcpfleet.api.names import APPROVAL_KIND, DNS_LABEL, GROUP, KIND, LOGIN_KIND, VERSION
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.api.status import McpServiceStatus
 
@@ -117,6 +118,20 @@ def approvals() -> Schema:
     return _definition(APPROVAL_KIND, resource, columns)
 
 
+def logins() -> Schema:
+    resource = {
+        "type": "object",
+        "description": "One person's login to a service's server. Only the operator writes it.",
+        "required": ["spec"],
+        "properties": {"spec": _schema_of(McpLoginSpec, "Whose login it is, and its encrypted tokens.")},
+    }
+    columns = [
+        *((name.title(), "string", f".spec.{name}", False) for name in ("service", "caller")),
+        ("Age", "date", ".metadata.creationTimestamp", False),
+    ]
+    return _definition(LOGIN_KIND, resource, columns)
+
+
 def _definition(
     kind: str,
     resource: Schema,
@@ -147,7 +162,10 @@ def _definition(
 
 def files() -> dict[str, str]:
     """Each file's name and text."""
-    return {f"{each['spec']['names']['plural']}.yaml": _as_yaml(each) for each in (services(), approvals())}
+    return {
+        f"{each['spec']['names']['plural']}.yaml": _as_yaml(each)
+        for each in (services(), approvals(), logins())
+    }
 
 
 def render() -> str:

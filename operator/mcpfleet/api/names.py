@@ -11,6 +11,7 @@ API_VERSION = f"{GROUP}/{VERSION}"
 KIND = "McpService"
 PLURAL = "mcpservices"
 APPROVAL_KIND = "McpApproval"
+LOGIN_KIND = "McpLogin"
 
 RESTARTED_AT = f"{GROUP}/restartedAt"
 REFRESHED_AT = f"{GROUP}/refreshedAt"

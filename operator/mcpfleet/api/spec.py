@@ -126,6 +126,12 @@ _SPEC_RULES = rules(
     rule("!has(self.path) || has(self.port)", "path needs port", "path"),
     rule(f"!has(self.headers) || {_HTTP}", "headers need url or port; a stdio server takes env", "headers"),
     *(rule(f"!has(self.{name}) || has(self.url)", f"{name} needs url", name) for name in ("tls", "auth")),
+    rule(
+        "!(has(self.session) && self.session == 'PerCaller' && has(self.auth) && has(self.auth.login)"
+        " && has(self.auth.login.perCaller) && self.auth.login.perCaller)",
+        "with auth.login.perCaller, each person has a connection of their own already: remove session",
+        "session",
+    ),
 )
 
 _URL_RULES = rules(
@@ -231,3 +237,7 @@ class McpServiceSpec(Model):
     @property
     def chosen_transport(self) -> TransportType | None:
         return None if self.transport == "auto" else TransportType(self.transport)
+
+    @property
+    def personal_logins(self) -> bool:
+        return bool(self.auth and self.auth.login and self.auth.login.per_caller)

@@ -17,6 +17,7 @@ from mcpfleet.controller.status import StatusWriter
 from mcpfleet.controller.workloads.manager import Workloads
 from mcpfleet.fleet.desired import Key
 from mcpfleet.fleet.registry import Fleet
+from mcpfleet.gateway.seal import Seal
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.informer import Informer
 from mcpfleet.kube.kinds import MCP_SERVICE
@@ -44,6 +45,7 @@ class Controller:
         make_runner: Callable[[WorkQueue], Workloads | LocalServers],
         lends: Lends,
         after_kopf_starts: Callable[[], None],
+        seal: Seal,
     ) -> None:
         self._fleet = fleet
         # It has no limit on workers, so that a backlog cannot put off the check that ends a loan.
@@ -51,7 +53,7 @@ class Controller:
         self.events = Events(kube)
         self._sources = Sources(kube, scopes, self._queue.add)
         self._runner = make_runner(self._queue)
-        self._keyring = Keyring(policy, LoginSecrets(kube), lambda: election.leading)
+        self._keyring = Keyring(policy, LoginSecrets(kube), lambda: election.leading, personal=(kube, seal))
         self.writer = StatusWriter(kube, fleet, election, self.events)
         self._resolver = Resolver(self._sources, self._keyring, self._runner, lends)
         self._reconciler = Reconciler(self._queue, fleet, self._resolver, self.writer)

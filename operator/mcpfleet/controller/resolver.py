@@ -120,4 +120,8 @@ class Resolver:
             inputs.tls(),
             incarnation=str(self._reconnects[desired.key]),
         )
-        return self._keyring.authorize(desired.key, spec.auth, target, auth_secret) if spec.auth else target
+        return (
+            self._keyring.authorize(desired.key, spec.auth, target, auth_secret, desired.uid)
+            if spec.auth
+            else target
+        )

@@ -1,5 +1,6 @@
 """The services that one caller may use, and which of them a name means."""
 
+import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
@@ -9,11 +10,13 @@ from operator import attrgetter
 
 from mcp.shared.uri_template import UriTemplate
 
+from mcpfleet.api.login import login_command
 from mcpfleet.api.names import mcp_path
 from mcpfleet.fleet.access.rules import Identity
 from mcpfleet.fleet.catalogue.listing import HEAD_LENGTH, Listing
 from mcpfleet.fleet.catalogue.naming import listed_names, prefix_of
 from mcpfleet.fleet.index import ANY_RESOURCE, TEMPLATE_HEAD, UNKNOWN_TOOLS, Index, Mark
+from mcpfleet.fleet.personal import LOGIN_TOOL, People, PersonalService
 from mcpfleet.fleet.service import Service
 from mcpfleet.upstream.entries import RESOURCES, TEMPLATES, TOOLS, ListKind
 
@@ -39,7 +42,7 @@ class Unresolved(Exception):
 class Directory:
     """An agent's endpoint."""
 
-    __slots__ = ("_caller", "_index", "_services", "granted", "read_only")
+    __slots__ = ("_caller", "_index", "_services", "granted", "people", "read_only")
     prefixed = True
 
     def __init__(
@@ -49,6 +52,7 @@ class Directory:
         granted: frozenset[str] | None,
         caller: Identity | None,
         read_only: bool,
+        people: Mapping[str, People] | None = None,
     ) -> None:
         """With no `caller`, it shows nothing of a service that has access rules."""
         self._caller = caller
@@ -58,18 +62,37 @@ class Directory:
         self._services = services
         self.granted = granted
         """None is all of them."""
+        self.people = people if caller else None
+        """By name, the services with personal logins. Each is given as the caller sees it."""
 
     def __iter__(self) -> Iterator[Service]:
         """As they are now, whatever happens while they are gone through."""
         names = self._services.keys() if self.granted is None else self.granted & self._services.keys()
-        return iter([self._services[name] for name in sorted(names)])
+        services = [self._services[name] for name in sorted(names)]
+        return iter([self._own(each) for each in services] if self.people else services)
 
     def get(self, name: str) -> Service | None:
-        return self._services.get(name) if self.granted is None or name in self.granted else None
+        service = self._services.get(name) if self.granted is None or name in self.granted else None
+        return self._own(service) if self.people and service else service
+
+    def _own(self, service: Service) -> Service:
+        people = self.people.get(service.name) if self.people else None
+        return people.seen_by(self._caller.username) if people and self._caller else service
+
+    def personal(self) -> list[PersonalService]:
+        services = map(self.get, self.people or ())
+        return [each for each in services if isinstance(each, PersonalService)]
+
+    async def read_own_catalogues(self, for_a_list: bool = False) -> None:
+        """Waits a bounded time for the catalogues that the caller's own logins read."""
+        for each in self.personal():
+            await each.backend.logins.await_first_list()
+        await asyncio.gather(*(each.await_catalogue(for_a_list) for each in self.personal()))
 
     def listing(self, service: Service) -> Listing:
         """What this caller is shown of a service. Every list and suggestion comes from here."""
-        listing = service.policy.listing_for(self._caller) if service.rules else service.listing
+        ruled = service.rules and not (isinstance(service, PersonalService) and service.offers_login)
+        listing = service.policy.listing_for(self._caller) if ruled else service.listing
         return listing.read_only if self.read_only else listing
 
     def may_read(self, service: Service, uri: str) -> bool:
@@ -78,6 +101,9 @@ class Directory:
     def _having(self, *marks: Mark) -> list[Service]:
         index, granted = self._index, self.granted
         found = {service for mark in marks for service in index.having(mark)}
+        if self.people:
+            found = {each for each in found if each.name not in self.people}
+            found.update(each for each in self.personal() if not each.marks.isdisjoint(marks))
         return sorted((it for it in found if granted is None or it.name in granted), key=_BY_NAME)
 
     def resolve(self, kind: ListKind, name: str) -> tuple[Service, str]:
@@ -128,7 +154,12 @@ class Directory:
         close = (full for short in _close_to(own, listed) for full in listed[short])
         down = among[0] if len(among) == 1 and not among[0].health.ready else None
         what = kind.field.removesuffix("s")
-        return Unresolved("NotFound", f"There is no {what} {name[:200]!r}. Nothing was run.", close, down)
+        message = f"There is no {what} {name[:200]!r}. Nothing was run."
+        if len(among) == 1 and isinstance(only := among[0], PersonalService):
+            down = only if not only.has_own_catalogue or own == LOGIN_TOOL else None
+            if not only.backend.credentials:
+                message += f" To see your own, run {login_command(*only.desired.key)}."
+        return Unresolved("NotFound", message, close, down)
 
     def resolve_uri(self, uri: str) -> Service:
         """A resource's URI, or a template's own text."""
@@ -151,12 +182,20 @@ class Directory:
 class SingleService(Directory):
     """One service's endpoint, under its own names."""
 
-    __slots__ = ("service",)
+    __slots__ = ("_service",)
     prefixed = False
 
-    def __init__(self, service: Service, caller: Identity, read_only: bool) -> None:
-        super().__init__({service.name: service}, Index(), frozenset([service.name]), caller, read_only)
-        self.service = service
+    def __init__(
+        self, service: Service, caller: Identity, read_only: bool, people: Mapping[str, People] | None = None
+    ) -> None:
+        super().__init__(
+            {service.name: service}, Index(), frozenset([service.name]), caller, read_only, people
+        )
+        self._service = service
+
+    @property
+    def service(self) -> Service:
+        return self._own(self._service) if self.people else self._service
 
     def resolve(self, kind: ListKind, name: str) -> tuple[Service, str]:
         if name not in self.service.listing.of(kind):

@@ -24,7 +24,7 @@ class Index:
         while self._stale:
             service = self._stale.pop()
             self.remove(service)
-            marks = self._marks[service] = set(_marks_of(service))
+            marks = self._marks[service] = set(marks_of(service))
             for each in marks:
                 self._having.setdefault(each, set()).add(service)
         return self._having.get(mark, frozenset())
@@ -40,7 +40,7 @@ class Index:
                 del self._having[mark]
 
 
-def _marks_of(service: Service) -> Iterator[Mark]:
+def marks_of(service: Service) -> Iterator[Mark]:
     listing, server_info = service.listing, service.backend.snapshot().server_info
     yield from ((kind, key) for kind in KINDS for key in listing.of(kind))
     # A withheld tool still counts, or its calls would fall to a neighbour.

@@ -11,6 +11,7 @@ from mcpfleet.fleet.backends.shared import SharedBackend
 from mcpfleet.fleet.desired import Blocked, Borrowed, Desired, Key
 from mcpfleet.fleet.directory import Directory, SingleService
 from mcpfleet.fleet.index import Index
+from mcpfleet.fleet.personal import PersonalServices
 from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.service import Service
 from mcpfleet.net.addresses import AddressPolicy
@@ -30,6 +31,7 @@ class Fleet:
         memory: MemoryPool | None = None,
     ) -> None:
         self.runtime = FleetRuntime(policy, memory or MemoryPool())
+        self.personal = PersonalServices(self.runtime)
         self.endpoint = endpoint.rstrip("/")
         self.store_namespace = store_namespace
         self._services: dict[Key, Service] = {}
@@ -70,16 +72,14 @@ class Fleet:
         caller: Identity | None = None,
         read_only: bool = False,
     ) -> Directory:
+        services, index = self._agents.get(namespace, {}), self._indexes.get(namespace, _NO_INDEX)
         return Directory(
-            self._agents.get(namespace, {}),
-            self._indexes.get(namespace, _NO_INDEX),
-            granted,
-            caller,
-            read_only,
+            services, index, granted, caller, read_only, self.personal.by_namespace.get(namespace)
         )
 
     def single(self, namespace: str, name: str, caller: Identity, read_only: bool = False) -> Directory:
-        return SingleService(self._services[namespace, name], caller, read_only)
+        people = self.personal.by_namespace.get(namespace)
+        return SingleService(self._services[namespace, name], caller, read_only, people)
 
     def apply(self, desired: Desired, stored: McpServiceStatus | None = None) -> None:
         desired, service = checked(desired), self._services.get(desired.key)
@@ -127,6 +127,7 @@ class Fleet:
 
     def announce_change(self, service: Service) -> None:
         self._indexes[service.namespace].update(service)
+        self.personal.update(service)
         for callback in self._on_change:
             callback(service)
 
@@ -172,6 +173,7 @@ class Fleet:
     def _detach(self, service: Service) -> None:
         service.backend.listeners.remove(service)
         service.served.close()
+        self.personal.remove(service)
         self._indexes[service.namespace].remove(service)
 
     def _release(self, service: Service) -> None:

@@ -10,6 +10,7 @@ import msgspec
 from mcpfleet.api.approval import McpApprovalSpec, McpApprovalStatus
 from mcpfleet.api.names import GROUP, PLURAL
 from mcpfleet.fleet.desired import Desired
+from mcpfleet.net.http_request import Request, Response
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,14 @@ class Access(Protocol):
         """Those of `names` that the caller has the right on; None when it holds for the whole namespace.
 
         The namespace "" is the whole cluster. `names` is the same object until the set changes.
+        """
+
+
+class BrowserSignIn(Protocol):
+    async def identify(self, request: Request) -> Caller | Response:
+        """The person whose browser sent this GET, or a redirect that signs them in and comes back to it.
+
+        The caller has a username and no groups. It may raise `Refused`.
         """
 
 

@@ -19,6 +19,7 @@ from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.http.bodies import REQUEST_BYTES, RequestCharge
 from mcpfleet.gateway.http.cors import Cors
 from mcpfleet.gateway.http.response_writer import JSON_HEADERS, Pieces, ResponseWriter, in_pieces
+from mcpfleet.gateway.login_links import LoginLinks
 from mcpfleet.gateway.mcp.catalogue_methods import Answer, CachedCatalogues, CatalogueMethods
 from mcpfleet.gateway.mcp.endpoint import Endpoint
 from mcpfleet.gateway.mcp.search_methods import SearchMethods
@@ -30,10 +31,21 @@ from mcpfleet.gateway.pipeline.pipeline import Pipeline, PipelineParts
 from mcpfleet.gateway.pipeline.record import Recorder
 from mcpfleet.gateway.pipeline.suspended import SuspendedCalls
 from mcpfleet.gateway.pipeline.tickets import Tickets
-from mcpfleet.gateway.ports import Access, ApprovalStore, Audit, Caller, Refused, Replicas, Tracer, forbidden
-from mcpfleet.gateway.rest import routes, views
+from mcpfleet.gateway.ports import (
+    Access,
+    ApprovalStore,
+    Audit,
+    BrowserSignIn,
+    Caller,
+    Refused,
+    Replicas,
+    Tracer,
+    forbidden,
+)
+from mcpfleet.gateway.rest import login_pages, routes, views
 from mcpfleet.gateway.rest.approvals import ApprovalViews
 from mcpfleet.gateway.rest.can_i import CanIView
+from mcpfleet.gateway.rest.logins import LoginViews
 from mcpfleet.gateway.rest.search import SearchView
 from mcpfleet.gateway.seal import Seal
 from mcpfleet.gateway.search.lazy import LazySearcher
@@ -69,6 +81,7 @@ class Gateway:
         catalogues: CatalogueMethods | None = None,
         make_pipeline: Callable[[PipelineParts], Pipeline] = Pipeline,
         limits: ServerLimits | None = None,
+        browser: BrowserSignIn | None = None,
     ) -> None:
         """A bridge gives its own `catalogues` and `make_pipeline`."""
         self._fleet = fleet
@@ -82,11 +95,16 @@ class Gateway:
         dispatcher = Dispatcher(Tickets(seal, replicas.own), self.suspended, session_states)
         self._evaluator, self._searcher = Evaluator(), LazySearcher(search_model)
         approving = Approvals(approvals, seal) if approvals else None
-        parts = PipelineParts(peers, dispatcher, self._recorder, self.suspended, self._evaluator, approving)
+        links, self._browser = LoginLinks(fleet, seal), browser
+        self._login_pages = login_pages.LoginPages(fleet, links, self._identify)
+        parts = PipelineParts(
+            peers, dispatcher, self._recorder, self.suspended, self._evaluator, approving, links
+        )
         pipeline, catalogues = make_pipeline(parts), catalogues or CachedCatalogues()
         self.rest_routes = [
             *views.routes(fleet, access),
             *SearchView(fleet, access, self._searcher).routes,
+            *LoginViews(fleet, access, links).routes,
             *CanIView(fleet, access, self._evaluator).routes,
             *(ApprovalViews(fleet, access, approving, self._recorder).routes if approving else ()),
         ]
@@ -155,6 +173,8 @@ class Gateway:
                 return self._handover.answer(request)
             if request.path == "/" and request.method == "GET":
                 return routes.sign_of_life()
+            if request.path.startswith(login_pages.PREFIX):
+                return await self._login_pages.handle(request)
             caller = await self._access.authenticate(_token(request))
             request.admit()
             return await self.route(request, caller)
@@ -169,6 +189,11 @@ class Gateway:
             if request.started:
                 request.abort()
             return self._refuse(request, caller, Refused(500, "The gateway failed. Its log has more."))
+
+    async def _identify(self, request: Request) -> Caller | Response | None:
+        if "Authorization" in request.headers:
+            return await self._access.authenticate(_token(request))
+        return await self._browser.identify(request) if self._browser else None
 
     async def _serve(self, context: RequestContext) -> Response:
         request, writer = context.http, context.writer

@@ -35,6 +35,7 @@ def version_of(body: Object) -> int:
 
 MCP_SERVICE = Kind(names.API_VERSION, names.KIND, names.PLURAL)
 MCP_APPROVAL = Kind(names.API_VERSION, names.APPROVAL_KIND, "mcpapprovals")
+MCP_LOGIN = Kind(names.API_VERSION, names.LOGIN_KIND, "mcplogins")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 EVENT = Kind("v1", "Event", "events")
 NAMESPACE = Kind("v1", "Namespace", "namespaces")

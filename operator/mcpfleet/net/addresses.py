@@ -10,6 +10,7 @@ from re import fullmatch
 
 from aiohttp import AsyncResolver, ThreadedResolver
 from aiohttp.abc import AbstractResolver
+from yarl import URL
 
 from mcpfleet.api.names import ALLOW_NAMESPACES, DNS_LABEL
 from mcpfleet.protocol.errors import NotTaken
@@ -65,6 +66,11 @@ def effective(address: Address) -> Address:
 
 def is_public(address: Address) -> bool:
     return address.is_global and not any(address in network for network in _INTERNAL)
+
+
+def is_loopback_url(url: URL) -> bool:
+    """Whether it is a redirect URI on the person's own machine (RFC 8252)."""
+    return url.scheme == "http" and url.host in ("127.0.0.1", "::1", "localhost")
 
 
 def is_cluster_name(host: str) -> bool:

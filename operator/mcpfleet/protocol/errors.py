@@ -13,6 +13,7 @@ RESOURCE_NOT_FOUND = -32002
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
+URL_ELICITATION_REQUIRED = -32042
 
 
 class NotTaken(Failure):
@@ -32,6 +33,14 @@ class WrongEndpoint(NotTaken):
     def __init__(self, reason: str, message: str, status: int = 200) -> None:
         super().__init__(reason, message)
         self.status = status
+
+
+class InsufficientScope(Failure):
+    """The server wants a token with more scopes."""
+
+    def __init__(self, message: str, scopes: list[str]) -> None:
+        super().__init__("Forbidden", message)
+        self.scopes = scopes
 
 
 class HttpServerError(Failure):

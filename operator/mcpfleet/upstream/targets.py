@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from mcpfleet.api.login import LoginState
 from mcpfleet.api.names import TransportType
 from mcpfleet.net.tls import TlsMaterial
 from mcpfleet.protocol.capabilities import Capabilities
@@ -32,6 +33,35 @@ class Credentials(Protocol):
         """Tokens handed out lately, to keep them out of messages."""
 
 
+class PersonalLogins(Protocol):
+    """Each caller's own login to one server. A person is a user name. Coroutines may raise `Failure`."""
+
+    binding: str
+    """Stands for the service and the URL that the logins are for."""
+    origin: str
+
+    def credentials(self, person: str) -> Credentials | None:
+        """The same object for as long as one login works."""
+
+    def state(self, person: str) -> LoginState: ...
+
+    async def await_first_list(self) -> None:
+        """Waits briefly until the stored logins are known."""
+
+    async def reread(self, person: str) -> None:
+        """Looks for a login that the watch has yet to report."""
+
+    async def wait_for(self, person: str) -> None: ...
+
+    async def begin(self, person: str, redirect_uri: str, scopes: Sequence[str]) -> tuple[str, bytes]:
+        """Returns the consent page's URL, and the secrets that `finish` needs."""
+
+    async def finish(self, person: str, pending: bytes, answer: Mapping[str, str]) -> None: ...
+
+    async def log_out(self, person: str) -> bool:
+        """False if there was no login."""
+
+
 @dataclass(frozen=True)
 class HttpTarget:
     url: str = field(repr=False)
@@ -42,6 +72,8 @@ class HttpTarget:
     """None detects it."""
     tls: TlsMaterial | None = None
     credentials: Credentials | None = None
+    logins: PersonalLogins | None = field(default=None, kw_only=True)
+    """With these, the service's own connection has no token, and takes no calls."""
     bridged: bool = False
     """The URL is a bridge of ours, in front of a stdio server."""
     incarnation: str = ""

@@ -25,6 +25,7 @@ from mcpfleet.controller.workloads import workload
 from mcpfleet.controller.workloads.manager import Workloads
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.gateway.ports import Tracer
+from mcpfleet.gateway.seal import Seal
 from mcpfleet.gateway.server import Gateway
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.leader_election import LeaderElector
@@ -104,6 +105,7 @@ class Operator:
             make_runner,
             access.lends,
             self._take_signals,
+            Seal(key),
         )
         audit = AuditLog() if settings.audit else None
         approvals = KubernetesApprovals(

@@ -20,6 +20,7 @@ from mcpfleet.auth.oauth.discovery import (
 from mcpfleet.auth.oauth.login_secret import StoredLogin
 from mcpfleet.auth.oauth.tokens import Client, Private, TokenClient, refusal
 from mcpfleet.auth.oauth.web import Web, bare, parse_url
+from mcpfleet.net.addresses import is_loopback_url
 from mcpfleet.runtime.failure import Failure
 
 
@@ -70,7 +71,7 @@ async def begin_login(
         revocation_url=issuer.revocation_endpoint,
         resource=resource.indicator,
         extra_scopes=tuple(extra_scopes),
-        client=client or await _register(web, issuer, redirect_uri, scopes),
+        client=client or await _register(web, issuer, redirect_uri, scopes, grant.per_caller),
     )
     query = {
         "prompt": "consent" if "offline_access" in scopes else None,  # OpenID Connect asks for both.
@@ -141,18 +142,19 @@ async def _discover(web: Web, grant: Login, client: Client | None) -> tuple[Reso
     return resource, await discover_issuer(web, name)
 
 
-async def _register(web: Web, issuer: Issuer, redirect_uri: str, scopes: list[str]) -> Client:
+async def _register(web: Web, issuer: Issuer, redirect_uri: str, scopes: list[str], personal: bool) -> Client:
     if not issuer.registration_endpoint:
+        use = "name its Secret in auth.login.secretName" if personal else "pass --client-id and --port"
         raise Failure(
             "ClientRequired",
             f"{issuer.issuer} does not register clients. Register one there with a redirect URI like "
-            f"{redirect_uri}, and pass --client-id and --port.",
+            f"{redirect_uri}, and {use}.",
         )
     supported = issuer.token_endpoint_auth_methods_supported or ["none"]
     methods = [method for method in ("none", "client_secret_post") if method in supported]
     metadata = {
         "client_name": "mcpfleet",
-        "application_type": "native" if is_loopback(URL(redirect_uri)) else "web",
+        "application_type": "native" if is_loopback_url(URL(redirect_uri)) else "web",
         "redirect_uris": [redirect_uri],
         "grant_types": ["authorization_code", "refresh_token"],
         "response_types": ["code"],
@@ -168,7 +170,3 @@ async def _register(web: Web, issuer: Issuer, redirect_uri: str, scopes: list[st
         if reply.status not in (400, 403, 422):
             break
     raise refusal(reply, f"Registering a client at {bare(url)}")
-
-
-def is_loopback(url: URL) -> bool:
-    return url.scheme == "http" and url.host in ("127.0.0.1", "::1", "localhost")

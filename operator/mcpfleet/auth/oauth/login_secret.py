@@ -32,6 +32,13 @@ class Secrets(Protocol):
         """False when it was changed or deleted since it was read."""
 
 
+class Conflict(Failure):
+    """What holds the login has changed since it was read."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("LoginNotSaved", message)
+
+
 class Claim(Private):
     """Says that one replica is sending the refresh token to the issuer."""
 
@@ -76,9 +83,24 @@ class StoredLogin(Private):
         return self.model_copy(update={"serial": self.serial + 1, "claim": None, **changes})
 
 
+class LoginStore(Protocol):
+    """The Kubernetes object that holds one login. Both methods raise `Failure`."""
+
+    @property
+    def namespace(self) -> str: ...
+
+    @property
+    def service(self) -> str: ...
+
+    async def read(self) -> tuple[dict[str, Any], StoredLogin]: ...
+
+    async def write(self, read: dict[str, Any], login: StoredLogin, /) -> None:
+        """Raises `Conflict` if the object has changed since it was `read`."""
+
+
 @dataclass(frozen=True)
 class LoginSecret:
-    """Reads and writes one login's Secret. Both raise `Failure`."""
+    """The `LoginStore` of a login that all callers share."""
 
     secrets: Secrets
     namespace: str
@@ -94,11 +116,8 @@ class LoginSecret:
         return secret, stored
 
     async def write(self, secret: Secret, login: StoredLogin) -> None:
-        """Fails if the Secret has changed since `secret` was read."""
         if not await self._request(self.secrets.replace(with_login(secret, login))):
-            raise Failure(
-                "LoginNotSaved", f"The Secret {self.name} changed while its tokens were being saved."
-            )
+            raise Conflict(f"The Secret {self.name} changed while its tokens were being saved.")
 
     async def _request(self, request: Awaitable[T]) -> T:
         try:

@@ -5,16 +5,16 @@ Only proof that the issuer did not use the token puts it back. No timeout, crash
 """
 
 import asyncio
-import shlex
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import structlog
 
-from mcpfleet.auth.oauth.login_secret import Claim, LoginSecret, StoredLogin
+from mcpfleet.api.login import login_command
+from mcpfleet.auth.oauth.login_secret import Claim, Conflict, LoginStore, StoredLogin
 from mcpfleet.auth.oauth.renewal import Renewing
 from mcpfleet.auth.oauth.tokens import Denied, TokenClient, require_available
 from mcpfleet.auth.oauth.web import Web
@@ -23,13 +23,13 @@ from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
 
-_FINAL_ERRORS = (
-    *("invalid_grant", "invalid_client", "unauthorized_client", "invalid_token", "access_denied"),
+FINAL_ERRORS = (
+    *("invalid_grant", "invalid_token", "access_denied", "bad_refresh_token"),
     *("interaction_required", "login_required", "consent_required"),  # OpenID Connect and Entra ID
-    *("bad_refresh_token", "incorrect_client_credentials"),  # GitHub
     *("invalid_refresh_token", "token_revoked", "token_expired", "expired_token", "account_inactive"),
 )
 """The errors after which only a new login helps. Some issuers send them with HTTP 200."""
+_CLIENT_REFUSED = ("invalid_client", "unauthorized_client", "incorrect_client_credentials")
 
 log = structlog.get_logger()
 
@@ -42,14 +42,13 @@ class LoginLimits:
     """How long the issuer may take. It is long because the answer holds the only token that still works."""
     leader_wait: float = 5
     """How long a call waits for another replica's refresh."""
+    replica_wait: float = 30
+    """The same for a personal login."""
+    early_gap: float = 30
+    """The least time between attempts to refresh a personal token that still works."""
     shortest_pause: float = 2
     longest_pause: float = 60
     shutdown: float = 20
-
-
-def login_command(namespace: str, service: str, scopes: Iterable[str] = ()) -> str:
-    options = "".join(f" --scope {shlex.quote(scope)}" for scope in dict.fromkeys(scopes))
-    return f"`mcpfleet login {service} -n {namespace}{options}`"
 
 
 def lapsed(namespace: str, service: str) -> Failure:
@@ -59,17 +58,19 @@ def lapsed(namespace: str, service: str) -> Failure:
 
 
 class LoginTokens(Renewing):
+    _final_errors: tuple[str, ...] = (*FINAL_ERRORS, *_CLIENT_REFUSED)
+
     def __init__(
         self,
         web: Web,
-        secret: LoginSecret,
+        store: LoginStore,
         login: StoredLogin,
         leading: Callable[[], bool],
         limits: LoginLimits,
     ) -> None:
         super().__init__(login.client)
         self.web = web
-        self._secret = secret
+        self._store = store
         self._leading = leading
         self._limits = limits
         self._endpoint = TokenClient(login.client)
@@ -91,7 +92,7 @@ class LoginTokens(Renewing):
 
     def scope_advice(self, scopes: Sequence[str]) -> str:
         wanted = [*self._login.extra_scopes, *(scopes or ["SCOPE"])]
-        return f"Run {login_command(self._secret.namespace, self._secret.service, wanted)}."
+        return f"Run {login_command(self._store.namespace, self._store.service, wanted)}."
 
     async def close(self) -> None:
         """Lets a refresh finish and saves it, since its new token is the only one that still works."""
@@ -149,7 +150,7 @@ class LoginTokens(Renewing):
         if self._login.token.renew_at == stale and (self._login.refreshable or self._login.claimed):
             await self._await_leader()
         if self._login.lapsed or (self._login.token.renew_at == stale and not self._login.token.refresh):
-            raise lapsed(self._secret.namespace, self._secret.service)
+            raise lapsed(self._store.namespace, self._store.service)
 
     async def _refresh(self) -> None:
         login, web = self._login, replace(self.web, timeout=self._limits.refresh)
@@ -163,13 +164,13 @@ class LoginTokens(Renewing):
             token = await self._endpoint.request(web, login.token_url, "refresh_token", parameters)
             outcome = login.successor(token=token, rotates=token.refresh != login.token.refresh)
         except Failure as failure:
-            if isinstance(failure, Denied) and failure.code in _FINAL_ERRORS:
+            if isinstance(failure, Denied) and failure.code in self._final_errors:
                 outcome = login.successor(lapsed=True)
             elif isinstance(failure, NotTaken) or not login.rotates:
                 outcome = login.successor()
                 if isinstance(failure, Denied):
                     advice = (
-                        f"If that lasts, run {login_command(self._secret.namespace, self._secret.service)}."
+                        f"If that lasts, run {login_command(self._store.namespace, self._store.service)}."
                     )
                     raise Denied(failure.code, f"{failure.message} {advice}") from None
                 raise
@@ -181,14 +182,18 @@ class LoginTokens(Renewing):
 
     async def _claim(self, login: StoredLogin) -> bool:
         """Returns False if another replica was first."""
-        secret, stored = await self._secret.read()
+        secret, stored = await self._store.read()
         self.observe(stored)
         if self._login is not login:
             return False
         claim = Claim(holder=self._holder, expires_at=time.time() + 2 * self._limits.refresh)
         token = login.token.without_refresh() if login.rotates else login.token
         self._unsaved = True  # A write that seems to fail may have been made.
-        await self._secret.write(secret, login.model_copy(update={"claim": claim, "token": token}))
+        try:
+            await self._store.write(secret, login.model_copy(update={"claim": claim, "token": token}))
+        except Conflict:
+            await self._synchronize()
+            return False
         return True
 
     async def _await_leader(self) -> None:
@@ -196,13 +201,13 @@ class LoginTokens(Renewing):
         try:
             await within(self._refreshed.wait(), self._limits.leader_wait)
         except TimeoutError:
-            message = "The login's token no longer works, and the leader has yet to refresh it."
+            message = "The login's token no longer works, and another replica has yet to refresh it."
             raise Failure("LoginNotRefreshed", message) from None
 
     async def _synchronize(self) -> None:
         """Takes the Secret's tokens if they are newer, and writes ours if they are. Needs `_writing`."""
         try:
-            secret, stored = await self._secret.read()
+            secret, stored = await self._store.read()
         except Failure as failure:
             self._unsaved &= failure.reason != "LoginRequired"
             raise
@@ -211,8 +216,8 @@ class LoginTokens(Renewing):
             self._adopt(self._login.successor())  # The token was claimed but never sent, so it goes back.
         if stored.serial < self._login.serial:
             self._unsaved = True
-            await self._secret.write(secret, self._login)
+            await self._store.write(secret, self._login)
         self._unsaved = False
 
     def _warn(self, event: str, failure: Failure) -> None:
-        log.warning(event, namespace=self._secret.namespace, name=self._secret.service, error=str(failure))
+        log.warning(event, namespace=self._store.namespace, name=self._store.service, error=str(failure))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlencode
 
 from authlib.oauth2.auth import ClientAuth
 from authlib.oauth2.rfc6749.parameters import prepare_token_request
@@ -103,18 +104,29 @@ class TokenClient:
         # No issuer publishes which method a client was registered with, so the last that worked goes first.
         self._methods = ["client_secret_basic", "client_secret_post"] if client.secret else ["none"]
 
+    async def revoke(self, web: Web, url: str, token: Token) -> bool:
+        """Whether the issuer took it back (RFC 7009). With a refresh token, its access tokens end too."""
+        form = urlencode({"token": token.refresh or token.access})
+        for method in self._methods:
+            if (await self._post(web, url, method, form)).status == 200:
+                return True
+        return False
+
+    async def _post(self, web: Web, url: str, method: str, form: str) -> Reply:
+        auth = ClientAuth(self._client.id, self._client.secret, method)
+        _, headers, body = auth.prepare(
+            "POST", url, {"Content-Type": "application/x-www-form-urlencoded"}, form
+        )
+        return await web.request("POST", parse_url(url), headers, body)
+
     async def request(self, web: Web, url: str, grant_type: str, parameters: Mapping[str, Any]) -> Token:
         form = prepare_token_request(grant_type, **parameters)
         hidden = (self._client.secret, parameters.get("refresh_token"), parameters.get("code"))
         endpoint = parse_url(url)
         failures = []
         for method in self._methods:
-            auth = ClientAuth(self._client.id, self._client.secret, method)
-            _, headers, body = auth.prepare(
-                "POST", url, {"Content-Type": "application/x-www-form-urlencoded"}, form
-            )
             asked_at = time.time()
-            reply = await web.request("POST", endpoint, headers, body)
+            reply = await self._post(web, url, method, form)
             if reply.status == 200 and (granted := reply.parse(_Granted)):
                 self._methods.sort(key=lambda other: other != method)
                 return Token(

@@ -35,11 +35,13 @@ _REFUSALS = ("HandshakeFailed", "NotAnMcpServer", "HttpError", "SessionLost", "T
 class SessionOwner(Protocol):
     """What the sessions need of their supervisor."""
 
-    desired: Desired
     runtime: FleetRuntime
     budget: Budget
     failed_calls: FailedCalls
     subscriptions: Counter[str]
+
+    @property
+    def desired(self) -> Desired: ...
 
     @property
     def connection(self) -> Connection | None: ...

@@ -54,6 +54,13 @@ class Cataloguer:
         self.wanted_at = None
         self.reread_at = self._notified_reread_at = self._clock()
 
+    def serve_nothing(self, desired: Desired) -> None:
+        """The server shows no catalogue without a token."""
+        if self.catalogue != Catalogue():
+            self.catalogue = Catalogue()
+        self.problem, self.refreshed_at = None, desired.refreshed_at
+        self.reservation.keep(0)
+
     async def read(
         self, connection: Connection, desired: Desired, interval: float, others: Sequence[Connection] = ()
     ) -> None:

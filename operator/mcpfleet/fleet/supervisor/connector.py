@@ -145,6 +145,15 @@ class Connector:
         self._retry(monotonic() + wait)
         self._settle()
 
+    def _asks_for_a_login(self, connection: Connection, ms: float) -> None:
+        """With personal logins we send no token, so a 401 is a passed probe. Each probe is a new attempt."""
+        service, self.public = self._service, connection.public
+        service.cataloguer.serve_nothing(service.desired)
+        service.health.impairment = None
+        service.health.connected(ms)
+        self._retry(monotonic() + service.interval)
+        self._settle()
+
     # The task of each phase.
 
     async def _run(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -185,6 +194,8 @@ class Connector:
             self._draining.spawn(connection.close(drain=True))
             if not isinstance(error, Failure):
                 raise
+            if error.reason == "Unauthorized" and self._service.desired.spec.personal_logins:
+                return self._asks_for_a_login(connection, (monotonic() - began) * 1000)
             if error.reason == "Unauthorized" and self._service.health.reason != error.reason:
                 await self._runtime.reread_secrets(self._service.desired.key)
             return self._attempt_failed(error, (monotonic() - began) * 1000)

@@ -79,7 +79,10 @@ async def diagnose(supervisor: Supervisor) -> list[Step]:
         done[at] = Step(at, True, f"{counts}.", _since(began))
         await supervisor.acquire()  # What works now should not wait for its backoff.
     except Failure as failure:
-        if at not in done:
+        if failure.reason == "Unauthorized" and spec.personal_logins:
+            at = "handshake"
+            done[at] = Step(at, True, "It answers, and asks for each caller's own login.", _since(began))
+        elif at not in done:
             at = (
                 at
                 if done

@@ -15,10 +15,9 @@ SUCCESS_COUNTS_FOR = 30.0
 RUN_COUNTS_FOR = 600.0
 """A run stops being reported when no call has failed for this many seconds."""
 
-_URL_ELICITATION_REQUIRED = -32042
 _ABOUT_THE_REQUEST = (
     *(errors.INVALID_PARAMS, errors.METHOD_NOT_FOUND, errors.RESOURCE_NOT_FOUND),
-    *(errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY, _URL_ELICITATION_REQUIRED),
+    *(errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY, errors.URL_ELICITATION_REQUIRED),
 )
 
 

@@ -198,6 +198,8 @@ class Supervisor:
     def check_soon(self) -> None:
         if self._connector.monitor:
             self._connector.monitor.check_soon()
+        elif self.desired.spec.personal_logins and self.health.ready:
+            self._connector.retry_by(monotonic() + self.runtime.limits.attempt_gap)
 
     # The connection's Watcher.
 

@@ -91,7 +91,7 @@ class Endpoint:
         if context.selection.search and context.method in self._search_methods:
             return self._search_methods[context.method](context)
         if handler := (self._modern_methods if context.modern else self._legacy_methods).get(context.method):
-            return handler(context)
+            return _with_own_catalogues(handler, context) if context.directory.people else handler(context)
         raise RpcError(METHOD_NOT_FOUND, f"There is no method {context.method[:100]!r} in this revision.")
 
     async def _take(self, context: RequestContext) -> Answer:
@@ -196,6 +196,14 @@ class Endpoint:
             stream.acknowledge(agreed)
             await stream.follow(self._recheck)
         return {"_meta": {messages.SUBSCRIPTION_KEY: context.message.id}}
+
+
+async def _with_own_catalogues(handler: Handler, context: RequestContext) -> Answer:
+    """A call that names its service does not wait for the catalogues of the caller's other logins."""
+    directory, (prefix, underscore, _) = context.directory, context.name.partition("_")
+    if not (context.method == "ping" or (underscore and directory.get(prefix))):
+        await directory.read_own_catalogues(for_a_list=context.method.endswith("/list"))
+    return await handler(context)
 
 
 def _session_of(context: RequestContext) -> McpSession:

@@ -52,6 +52,7 @@ class Stream:
         self._held: dict[str, Service] = {}
         self._resolving = asyncio.Lock()
         self._woken = asyncio.Event()
+        self._own_lists = _own_lists(context.directory)
 
     @property
     def uris(self) -> list[str]:
@@ -101,7 +102,10 @@ class Stream:
                 context.directory = await recheck(context)
             except Refused:
                 return
-            if granted != context.directory.granted:
+            if context.directory.people:
+                await context.directory.read_own_catalogues()
+            before, self._own_lists = self._own_lists, _own_lists(context.directory)
+            if granted != context.directory.granted or before != self._own_lists:
                 changed = {*LISTS, ROUTES}
             if ROUTES in changed:
                 await self._resubscribe()
@@ -134,3 +138,8 @@ class Stream:
         return removing | {
             self._subscriptions.add(source, uri, self) for uri, source in wanted.items() - held
         }
+
+
+def _own_lists(directory: Directory) -> object:
+    """It changes when the caller logs in or out, or a server shows them something else."""
+    return [(service, service.listing.fingerprints) for service in directory.personal()]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import NamedTuple
 
 from mcpfleet.api.access import Subject
@@ -27,6 +28,8 @@ class ApprovalNeed(NamedTuple):
 class Call:
     """A routed request. Each attribute is set by one stage, and only read by the others."""
 
+    asked_to_log_in = False
+    """Set by the login stage when the request answers its elicitation."""
     forwarded = False
     """Set by placement while another replica has the call."""
     server_state: bytes | None = None
@@ -46,6 +49,11 @@ class Call:
         self._began = began
         self.backend: Backend = route.service.backend
         """Placement replaces it for a caller that has a connection of its own."""
+
+    def reroute(self, route: Route) -> None:
+        """Routes the call by the catalogue that its caller's login has just read. Its time starts anew."""
+        self.route, self.service, self.backend = route, route.service, route.service.backend
+        self._began = monotonic()
 
     @property
     def deadline(self) -> float:

@@ -1,6 +1,7 @@
 """The whole way of a call, from its route to its record.
 
-    authenticate -> route -> resume -> authorize -> approve -> place -> admit -> backend -> filter -> record
+    authenticate -> route -> log in -> resume -> authorize -> approve -> place -> admit
+        -> backend -> filter -> record
 
 The HTTP server has authenticated the caller, and has limited `context.directory` to what RBAC grants.
 To add a step, write a `Stage` in a file of its own and name it in `Pipeline.__init__`.
@@ -12,9 +13,12 @@ from time import monotonic
 from typing import NamedTuple
 
 from mcpfleet.fleet.access.evaluator import Evaluator
+from mcpfleet.fleet.backends.personal import LoginNeeded
+from mcpfleet.fleet.personal import PersonalService
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.approvals.approvals import Approvals
 from mcpfleet.gateway.context import RequestContext
+from mcpfleet.gateway.login_links import LoginLinks
 from mcpfleet.gateway.peers.peers import Peers
 from mcpfleet.gateway.pipeline import refusals, route
 from mcpfleet.gateway.pipeline.admit import Admit
@@ -32,6 +36,7 @@ from mcpfleet.gateway.pipeline.call import (
 )
 from mcpfleet.gateway.pipeline.cancellation import Cancellations
 from mcpfleet.gateway.pipeline.dispatch import Dispatcher
+from mcpfleet.gateway.pipeline.login import RequireLogin
 from mcpfleet.gateway.pipeline.place import PlaceByQuota, PlaceBySession
 from mcpfleet.gateway.pipeline.record import Recorder
 from mcpfleet.gateway.pipeline.resume import Resume
@@ -54,6 +59,7 @@ class PipelineParts(NamedTuple):
     suspended: SuspendedCalls
     evaluator: Evaluator
     approvals: Approvals | None
+    login_links: LoginLinks
 
 
 class Pipeline:
@@ -65,8 +71,10 @@ class Pipeline:
     ) -> None:
         """A bridge brings its own way to `resolve` a request and to `explain` a failure."""
         self._resolve = resolve
-        peers, dispatcher, recorder, suspended, evaluator, approvals = parts
+        peers, dispatcher, recorder, suspended, evaluator, approvals, login_links = parts
+        self._login = RequireLogin(login_links)
         stages = (
+            self._login,
             Resume(peers, dispatcher),
             Authorize(evaluator, can_approve=approvals is not None),
             approvals and AwaitApproval(approvals, suspended),
@@ -95,7 +103,7 @@ class Pipeline:
         if context.session:
             self.cancellations.add(call)
         try:
-            if call.route.unresolved:
+            if call.route.unresolved and not isinstance(call.service, PersonalService):
                 call = Call(context, await route.resolve_once_connected(context, call.route), began)
             for stage in call.service.derived.get(self) or self._choose_stages(call.service):
                 if (waiting := stage.enter(call)) and (early := await waiting):
@@ -129,6 +137,8 @@ class Pipeline:
                 return outcome.result
             case Forward():
                 return outcome.response
+            case Refusal(error=LoginNeeded() as needed):
+                return self._login.ask(call, needed, outcome.may_have_run)
             case Refusal(error=Failure() as failure):
                 return self._explain(call, failure, outcome.may_have_run)
             case Refusal():

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from time import monotonic
 from typing import Any, NamedTuple
 
+from mcpfleet.fleet.backends.personal import LoginNeeded
 from mcpfleet.fleet.stats import OTHER_TOOLS
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.pipeline.call import Call, Forward, Outcome, Refusal, Result, Suspended
@@ -110,7 +111,7 @@ def _describe(outcome: Outcome) -> tuple[str, str | int | None]:
     if not isinstance(outcome, Refusal):
         return "input_required" if isinstance(outcome, Suspended) else "cancelled", None
     match outcome.error:
-        case Unroutable() | Denied() as error:
+        case Unroutable() | Denied() | LoginNeeded() as error:
             return "refused", error.reason
         case RpcError() as error:
             return "error" if outcome.from_server else "refused", error.code

@@ -34,8 +34,11 @@ class Denied(Failure):
 
 
 def explain(call: Call, failure: Failure, may_have_run: bool) -> Params:
-    """A tool's error result, which clients show to a model. For other methods it raises `RpcError`."""
-    error = _error(call.service, failure, may_have_run)
+    return as_result(call, _error(call.service, failure, may_have_run))
+
+
+def as_result(call: Call, error: RpcError) -> Params:
+    """A tool's error result, which clients show to a model. For other methods it raises the error."""
     if call.context.method != "tools/call":
         raise error from None
     return {

@@ -6,6 +6,7 @@ import msgspec
 
 from mcpfleet import __version__
 from mcpfleet.api.info import Json, ServiceInfo
+from mcpfleet.api.login import LoginState
 from mcpfleet.api.names import AUDIENCE, DNS_LABEL
 
 _TEXT, _FLAG, _OBJECT = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
@@ -93,6 +94,33 @@ def _access_paths(namespace: Json, call: str) -> Json:
     }
 
 
+def _login_paths(namespace: Json, name: Json, call: str) -> Json:
+    def action(path: str, operation: str, summary: str, data: Json, **query: str) -> Json:
+        parameters = [_parameter(key, "query", text, _TEXT) for key, text in query.items()]
+        described = _operation(operation, summary, call, data, namespace, name, *parameters)
+        return {f"/agents/{{namespace}}/services/{{name}}/{path}": {"post": described}}
+
+    fields: dict[str, Json] = {
+        "service": _TEXT,
+        "caller": _TEXT,
+        "state": {"enum": list(LoginState)},
+        "server": _TEXT,
+        "url": _TEXT,
+    }
+    login, begun = _record(**fields), _record(**fields, authorization_url=_TEXT, ticket=_TEXT)
+    listing = _operation("listLogins", "Your own logins to servers", call, _array(login), namespace)
+    begin = {"redirect_uri": "An http URL on your own machine.", "scope": "More scopes to ask for."}
+    answer = dict.fromkeys(("code", "state", "iss", "error"), "As the issuer sent it to the redirect URI.")
+    return {
+        "/agents/{namespace}/logins": {"get": listing},
+        **action("login", "beginLogin", "Begin your own login", begun, **begin),
+        **action(
+            "login/complete", "completeLogin", "Complete it", login, ticket="From beginLogin.", **answer
+        ),
+        **action("logout", "logOut", "Remove your own login", _record(**fields, removed=_FLAG)),
+    }
+
+
 def _paths() -> Json:
     namespace = _parameter("namespace", "path", "The agent.", _LABEL)
     name = _parameter("name", "path", "The McpService.", _LABEL)
@@ -133,6 +161,7 @@ def _paths() -> Json:
         "/agents/{namespace}/callable": {"get": names},
         "/agents/{namespace}/search": {"get": search},
         **_access_paths(namespace, call),
+        **_login_paths(namespace, name, call),
     }
 
 

@@ -8,10 +8,12 @@ import msgspec
 
 from mcpfleet.api import names
 from mcpfleet.api.info import Json, service_info
+from mcpfleet.api.login import login_command
 from mcpfleet.api.redact import redacted
 from mcpfleet.api.tools import tool_digest
 from mcpfleet.fleet.catalogue.listing import Listing
 from mcpfleet.fleet.directory import Directory, Unresolved
+from mcpfleet.fleet.personal import PersonalService
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.fleet.supervisor.diagnosis import Step
@@ -84,6 +86,11 @@ class _Views:
         """Withheld definitions are for a reviewer, so the right to call is not enough."""
         await self._service("get", namespace, name)
         service = await self._service("call", namespace, name)
+        directory = self._fleet.directory(namespace, frozenset([name]), self._caller)
+        await directory.read_own_catalogues(for_a_list=True)
+        service = directory.get(name) or service
+        if isinstance(service, PersonalService) and not service.has_own_catalogue:
+            raise Refused(409, f"{name} lists tools for each person. Run {login_command(namespace, name)}.")
         await _known(service)
         if not service.known:
             raise Refused(503, f"{name} has not listed its tools: {service.explain(service.health.message)}")
@@ -107,6 +114,7 @@ class _Views:
             directory = self._fleet.directory(namespace, frozenset([within]), self._caller)
         else:
             directory = await self._callable(namespace)
+        await directory.read_own_catalogues(for_a_list=True)
         if "name" in self._query:
             return [await _resolved(directory, self._query["name"])], "1 service"
         groups = [

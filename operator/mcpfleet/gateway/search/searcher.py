@@ -68,6 +68,8 @@ class Searcher:
 
     async def search(self, name: str, budget: Budget, directory: Directory, query: str, limit: int) -> Found:
         """Raises `OverBudget`."""
+        if directory.people:
+            await directory.read_own_catalogues(for_a_list=True)
         shown = ((service.name, directory.listing(service)) for service in directory)
         listings = tuple((service, it) for service, it in shown if it.of(TOOLS) and not it.hidden)
         if not listings:

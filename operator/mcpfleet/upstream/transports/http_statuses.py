@@ -13,6 +13,7 @@ from mcpfleet.protocol.challenges import missing_scopes
 from mcpfleet.protocol.errors import (
     METHOD_NOT_FOUND,
     HttpServerError,
+    InsufficientScope,
     NotTaken,
     RpcError,
     Throttled,
@@ -100,7 +101,7 @@ def _lacking(scopes: list[str], target: HttpTarget) -> Failure:
     advice = (
         target.credentials.scope_advice(scopes) if target.credentials else "Put such a token in spec.headers."
     )
-    return Failure("Forbidden", f"The server needs a token with {needed} (insufficient_scope). {advice}")
+    return InsufficientScope(f"The server needs a token with {needed} (insufficient_scope). {advice}", scopes)
 
 
 def _explain(
