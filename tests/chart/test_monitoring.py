@@ -91,7 +91,7 @@ def test_no_dashboard_query_is_empty_or_counts_twice(
     objects, start_operator, spare_namespace, sample, tmp_path
 ):
     agent = spare_namespace
-    agent.apply("up", sample.spec)
+    agent.apply("up", sample.spec | {"access": [{}, {"tools": ["x"], "approvers": [agent.account()]}]})
     agent.apply("down", {"url": f"http://127.0.0.1:{free_port()}/mcp", "reconnect": {"unreachableAfter": 1}})
     agent.kubectl("label", "mcp/down", "team=geo")
     replicas = [start_operator("--info-label=team", wait=False) for _ in range(2)]
@@ -141,6 +141,6 @@ def test_no_dashboard_query_is_empty_or_counts_twice(
             series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
             assert prometheus.get(f"label/{label}/values", **{"match[]": filled(series)})
         for metric in set(re.findall(r"mcpfleet_\w+", " ".join(rule["expr"] for rule in rules_of(objects)))):
-            assert prometheus.query(metric), metric
+            eventually(lambda metric=metric: prometheus.query(metric), interval=0.5)
         pending = 'count by (name, label_team) (ALERTS{alertname="McpServiceDown"})'
         eventually(lambda: prometheus.query(pending) == {"geo down": 1}, interval=0.5)

@@ -35,13 +35,14 @@ def agent(request, cluster, operator, tmp_path_factory):
         status = namespace.wait("test")
         assert status["protocolVersion"] == PROTOCOL_VERSIONS[era]
         assert status["transport"].removeprefix("streamable-") == transport
+        namespace.one_caller = namespace.caller()  # Only one account can be asked on a shared stream.
         yield namespace
 
 
 @pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
 @pytest.mark.parametrize(("client", "era"), CALLERS)
 def test_every_feature_works(operator, agent, client, era):
-    saw = tour(client, era, operator.endpoint(agent), agent.caller())
+    saw = tour(client, era, operator.endpoint(agent), agent.one_caller)
     assert saw == EXPECTED | {"version": PROTOCOL_VERSIONS[era]}
 
 

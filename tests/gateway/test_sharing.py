@@ -106,5 +106,5 @@ async def test_log_messages_on_a_pipe_that_agents_share_reach_nobody(
 
     agent = new_namespace()
     borrow(namespace, agent)
-    for caller in (owner, await connect("legacy", within=agent)):
+    for caller in (await connect("legacy", within=agent), owner):
         assert len(await caller.exchange(caller.message("tools/call", log))) == 1

@@ -37,6 +37,7 @@ class KubernetesApprovals:
     ) -> None:
         self._kube = kube
         self._scopes = scopes
+        self._fleet = fleet
         self._events = events
         self._leading = leading
         self._in_use = asyncio.Event()
@@ -101,7 +102,10 @@ class KubernetesApprovals:
     async def sweep(self) -> None:
         """The leader removes expired approvals, and exports the number that are pending."""
         pending: Counter[tuple[str, str]] = Counter()
-        for scope in self._scopes if self._leading() else ():
+        leading = self._leading()
+        if leading:
+            pending.update({key: 0 for key, it in self._fleet.services.items() if _has_approvers(it.desired)})
+        for scope in self._scopes if leading else ():
             for found in await self._kube.list(MCP_APPROVAL, scope, metadata_only=True):
                 (namespace, name), labels = key_of(found), found["metadata"].get("labels", {})
                 if not (expires := labels.get(_EXPIRES, "")).isdigit() or int(expires) <= time.time():
@@ -125,8 +129,12 @@ class KubernetesApprovals:
             raise Refused(503, "Approvals need the Kubernetes API server. Retry shortly.", 2) from error
 
     def _on_change(self, desired: Desired) -> None:
-        if any(rule.approvers for rule in desired.spec.access or ()):
+        if _has_approvers(desired):
             self._in_use.set()
+
+
+def _has_approvers(desired: Desired) -> bool:
+    return any(rule.approvers for rule in desired.spec.access or ())
 
 
 def _body(spec: McpApprovalSpec, status: McpApprovalStatus) -> Object:
