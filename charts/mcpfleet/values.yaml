@@ -70,8 +70,8 @@ rbac:
   renewLogins: true
   # The ClusterRole mcpfleet-discovery, where the SDK finds the gateway. One release per cluster can have it.
   discovery: true
-  # Who may reach the gateway through the API server, as the CLI, SDK and console do from outside the cluster:
-  # [{kind: Group, name: developers}]. The gateway still checks each token. Cluster administrators need no entry.
+  # Who may reach the gateway through the API server with a token from elsewhere: [{kind: Group, name: developers}].
+  # Users who mint their own token need no entry, nor do cluster administrators. The gateway still checks each token.
   # The group system:authenticated is left out, because on GKE it is every Google account.
   proxySubjects: []
 

@@ -81,6 +81,14 @@ def from_a_laptop(research, script):
         assert (done.returncode, "rbac.proxySubjects" in done.stderr) == (status, True), done.stderr
 
 
+def with_only_a_rolebinding(research):
+    person = research.account()
+    research.cluster.bind(person, "mcpfleet-caller", research.name)
+    kubeconfig = research.kubeconfig(research.token(person, audience=None))
+    command = [*MCPFLEET, "call", "route", "to=4", "--kubeconfig", kubeconfig]
+    assert subprocess.check_output(command) == b'{"to": 4}\n'
+
+
 async def through_a_proxy_that_gets_no_answer(research):
     """As when a firewall drops the API server's packets: the Pod's port takes connections and is silent."""
     async with FleetClient(str(research.kubeconfig())) as client:
@@ -126,7 +134,8 @@ def main(folder, busybox):
     with Cluster(folder / "cluster") as cluster, ScriptedServers() as servers:
         threading.Thread(target=servers.serve_forever, daemon=True).start()
         research = cluster.namespace()
-        publish_service(cluster.namespace("system"))
+        publish_service(system := cluster.namespace("system"))
+        cluster.kubectl("apply", "-f", folder / "roles.yaml")
         authority = trustme.CA()
         authority.cert_pem.write_to_path(folder / "ca.pem")
         authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pair := folder / "tls.pem")
@@ -140,8 +149,9 @@ def main(folder, busybox):
             "--tls-key",
             pair,
         ]
-        with Operator(cluster.kubeconfig, folder, *serving):
+        with Operator(system.kubeconfig(), folder, *serving):
             from_a_laptop(research, servers.add("route"))
+            with_only_a_rolebinding(research)
             print("laptop")
 
             (folder / "hosts").write_text(f"{POD_IP} {HOST}\n")

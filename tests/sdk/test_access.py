@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 
-import jwt
 import pytest
 from platformdirs import user_state_path
 
@@ -16,6 +15,7 @@ import mcpfleet
 from mcpfleet import MCPStore
 from mcpfleet.sdk._client.client import FleetClient
 from mcpfleet.sdk._client.tokens import GatewayTokens
+from tests.chart.helm import render
 from tests.support.cluster import RBAC
 from tests.support.waiting import eventually
 
@@ -27,20 +27,11 @@ def person(namespace, **rights):
     return account, namespace.kubeconfig(namespace.token(account, audience=None))
 
 
-def test_the_caller_account_is_bound_in_its_namespace_only(agent, namespace, cluster, serve):
-    serve("maps", "route")
-    binding = cluster.request("GET", f"/apis/{RBAC}/namespaces/{namespace}/rolebindings/mcpfleet-caller")
-    assert binding["subjects"] == [
-        {"kind": "ServiceAccount", "name": "mcpfleet-caller", "namespace": namespace.name}
-    ]
-    assert "mcpfleet-caller" not in str(cluster.request("GET", f"/apis/{RBAC}/clusterrolebindings"))
-
-
 def test_a_user_who_may_not_mint_reads_status_and_learns_what_to_ask_for(
     open_store, namespace, scripted, run, cluster
 ):
     namespace.apply("maps", scripted("route").spec)
-    account, kubeconfig = person(namespace, call=False)
+    _, kubeconfig = person(namespace, call=False)
     store = open_store(kubeconfig=kubeconfig)
     agent = store.for_agent(namespace.name)
     agent.wait_service("maps")
@@ -51,13 +42,12 @@ def test_a_user_who_may_not_mint_reads_status_and_learns_what_to_ask_for(
     assert "last stored. Cannot get a gateway token" in listed.stderr
     with pytest.raises(mcpfleet.ForbiddenError, match='cannot patch resource "mcpservices"'):
         agent.restart_service("maps")
-    with pytest.raises(mcpfleet.ForbiddenError, match="serviceaccounts/token") as refusal:
+    with pytest.raises(mcpfleet.ForbiddenError, match="mcptokens") as refusal:
         agent.call_tool("maps_route")
 
-    user = f"system:serviceaccount:{namespace}:{account['name']}"
-    for line in re.findall("^  (.*)", str(refusal.value).replace("YOU", user), re.MULTILINE):
-        program, *args = shlex.split(line.partition(">")[0])
-        (cluster.kubectl if program == "kubectl" else run)(*args)
+    cluster.apply(next(it for it in render() if it["metadata"]["name"] == "mcpfleet-caller"))
+    [command] = re.findall("^  kubectl (.*)", str(refusal.value), re.MULTILINE)
+    cluster.kubectl(*shlex.split(command))
     eventually(lambda: agent.get_service_info("maps").live)
     assert not agent.call_tool("maps_route").is_error
 
@@ -153,7 +143,7 @@ async def test_a_minted_token_is_renewed_before_it_expires(namespace):
         tokens = GatewayTokens(client.cluster, clock=lambda: now)
         first, again = await asyncio.gather(tokens.get(namespace.name), tokens.get(namespace.name))
         assert await tokens.get(namespace.name) == first == again
-        now = jwt.decode(first, options={"verify_signature": False})["exp"] - 60
+        now += 3540
         assert await tokens.get(namespace.name) != first
 
 

@@ -15,8 +15,9 @@ import pytest
 import yaml
 
 from mcpfleet.api.names import to_label
+from mcpfleet.api.tokens import key_of_token
 from mcpfleet.api.tools import tool_digest
-from mcpfleet.kube.kinds import MCP_SERVICE
+from mcpfleet.kube.kinds import MCP_SERVICE, MCP_TOKEN
 from tests.sdk.scripted import text, tool
 from tests.support.operators import MCPFLEET
 from tests.support.waiting import eventually
@@ -131,14 +132,17 @@ def test_suspend_resume_restart_and_refresh_leave_the_spec_alone(run, serve, nam
 def test_token(run, serve, namespace, operator, new_namespace):
     serve("maps", "route")
     token = run("token", "--duration", "20m").stdout.strip()
-    claims = jwt.decode(token, options={"verify_signature": False})
-    assert (claims["aud"], claims["exp"] - claims["iat"]) == (["mcpfleet"], 1200)
+    spec = namespace.cluster.request("GET", MCP_TOKEN.path(*key_of_token(token)))["spec"]
+    assert (spec["user"], spec["expirationSeconds"]) == ("admin", 1200)
     assert operator.rest(f"/agents/{namespace}/services", token).json()["data"][0]["name"] == "maps"
     assert operator.rest(f"/agents/{new_namespace()}/services", token).status_code == 403
     assert namespace.cluster.http.get("/api", headers={"Authorization": f"Bearer {token}"}).status_code == 401
 
     own = json.loads(run("token", "--service-account", namespace.account("own")["name"], "-o", "json").stdout)
-    assert jwt.decode(own["token"], options={"verify_signature": False})["sub"].endswith(":own")
+    claims = jwt.decode(own["token"], options={"verify_signature": False})
+    assert claims["sub"].endswith(":own")
+    assert (claims["aud"], claims["exp"] - claims["iat"]) == (["mcpfleet"], 3600)
+    assert "at most 1h" in run("token", "--duration", "2h", status=2).stderr
     assert "not found" in run("token", "--service-account", "nobody", status=1).stderr
     assert "less than 10m" in run("token", "--duration", "1m", status=2).stderr
 

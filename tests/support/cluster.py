@@ -59,7 +59,7 @@ class Cluster:
 
     def allows(self, subject, verb, namespace="", **attributes):
         """What RBAC says about services. It learns of a change a moment after that is stored."""
-        asker = {"groups": [subject["name"]]}
+        asker = {"user": subject["name"]} if subject["kind"] == "User" else {"groups": [subject["name"]]}
         if subject["kind"] == "ServiceAccount":
             asker = {"user": f"system:serviceaccount:{subject['namespace']}:{subject['name']}"}
         right = {"group": GROUP, "resource": PLURAL, "verb": verb, "namespace": namespace} | attributes
@@ -153,6 +153,7 @@ class Namespace:
         rule = {"apiGroups": [GROUP]} | ({"resourceNames": list(services)} if services else {})
         rules = [rule | {"resources": [f"{PLURAL}/call"], "verbs": ["create"]}] if call else []
         rules += [rule | {"resources": [PLURAL], "verbs": ["get", "list"]}] if read else []
+        rules += [{"apiGroups": [GROUP], "resources": ["mcptokens"], "verbs": ["create"]}] if call else []
         name = f"grant-{secrets.token_hex(4)}"
         self.put(RBAC, "Role", name, rules=rules)
         self.put(RBAC, "RoleBinding", name, subjects=[subject], roleRef={"kind": "Role", "name": name})

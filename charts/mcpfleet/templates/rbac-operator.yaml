@@ -17,6 +17,8 @@ rules:
   - {apiGroups: [mcpfleet.dev], resources: [mcpapprovals], verbs: [get, list, create, patch, delete]}
   # People's own logins to servers, encrypted.
   - {apiGroups: [mcpfleet.dev], resources: [mcplogins], verbs: [get, list, watch, create, update, delete]}
+  # Whose a kubeconfig user's token is. Expired ones are removed.
+  - {apiGroups: [mcpfleet.dev], resources: [mcptokens], verbs: [get, list, watch, delete]}
   # Each change of state.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # Values that a spec refers to. Only metadata is watched, to notice a rotation.
@@ -51,6 +53,11 @@ rules:
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # Which services a grant may name, as with roles.
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], verbs: [list]}
+  # Whether the policy that stops forged McpTokens is as it was shipped.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [mcptokens.mcpfleet.dev]
+    verbs: [get, list, watch]
   # Whether the API server has read its roles. Until it has, a denial is not taken for a revocation.
   - {nonResourceURLs: [/readyz/informer-sync], verbs: [get]}
 ---
@@ -64,6 +71,15 @@ kind: Role
 rules:
   # Which replica writes, which are alive, and which holds a caller's session.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch, delete]}
+  # Dry runs, which show that the API server refuses a forged McpToken.
+  - {apiGroups: [mcpfleet.dev], resources: [mcptokens], verbs: [create]}
+  # Users with an McpToken are put in this one binding, to reach the gateway through the API server.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    resourceNames: [{{ include "mcpfleet.name" . }}-proxy-callers]
+    verbs: [get, patch]
+  # Kubernetes asks for this right on the Role of a binding that is changed.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles], resourceNames: [{{ include "mcpfleet.name" . }}-proxy], verbs: [bind]}
   # The first replica makes the signing key. RBAC cannot narrow create by name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   # The others read it.

@@ -1,12 +1,14 @@
 {{- $name := include "mcpfleet.name" . }}
 {{- $aggregate := "rbac.authorization.k8s.io/aggregate-to" -}}
-# Bind this to an agent with a RoleBinding. A ClusterRoleBinding would open every namespace's tools to it.
+# Bind this to an agent or a person with a RoleBinding. A ClusterRoleBinding would open every namespace's tools to it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "mcpfleet.metadata" (dict "root" . "suffix" "caller" "namespace" "-") }}
 rules:
   # Listing and using tools.
   - {apiGroups: [mcpfleet.dev], resources: [mcpservices/call], verbs: [create]}
+  # A person's own token for the gateway.
+  - {apiGroups: [mcpfleet.dev], resources: [mcptokens], verbs: [create]}
   # The REST view.
   - {apiGroups: [mcpfleet.dev], resources: [mcpservices], verbs: [get, list]}
 {{- if .Values.rbac.aggregate }}
@@ -31,7 +33,7 @@ rules:
   # The tokens in these are encrypted. Deleting one logs its person out.
   - {apiGroups: [mcpfleet.dev], resources: [mcplogins], verbs: [get, list, watch, delete]}
   # An admin can grant only the rights that they hold.
-  - {apiGroups: [mcpfleet.dev], resources: [mcpservices/call, mcpservices/borrow], verbs: [create]}
+  - {apiGroups: [mcpfleet.dev], resources: [mcpservices/call, mcpservices/borrow, mcptokens], verbs: [create]}
 {{- end }}
 {{- /* `helm upgrade --reuse-values` carries system:authenticated over from the defaults of 0.1.0. */}}
 {{- $people := list }}
@@ -52,6 +54,12 @@ rules:
     verbs: [get, create, delete]
   # The leader's Lease tells them whether the stored status is current.
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get]}
+---
+# The operator keeps the users who have an McpToken in its subjects.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "mcpfleet.metadata" (dict "root" $ "suffix" "proxy-callers") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-proxy}
 {{- with $people }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

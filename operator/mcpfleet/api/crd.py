@@ -1,4 +1,4 @@
-"""The CustomResourceDefinitions, generated from the models.
+"""The CustomResourceDefinitions, generated from the models, and the admission policy for McpTokens.
 
 `python -m mcpfleet.api.crd` prints them, or writes a file for each into the folders that it is given.
 """
@@ -11,10 +11,11 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
+from mcpfleet.api import tokens
 from mcpfleet.api.approval import McpApprovalSpec, McpApprovalStatus
 from mcpfleet.api.base import format_duration, rule, rules
 from mcpfleet.api.login import McpLoginSpec
-from mcpfleet.api.names import APPROVAL_KIND, DNS_LABEL, GROUP, KIND, LOGIN_KIND, VERSION
+from mcpfleet.api.names import APPROVAL_KIND, DNS_LABEL, GROUP, KIND, LOGIN_KIND, TOKEN_KIND, VERSION
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.api.status import McpServiceStatus
 
@@ -132,6 +133,22 @@ def logins() -> Schema:
     return _definition(LOGIN_KIND, resource, columns)
 
 
+def user_tokens() -> Schema:
+    resource = {
+        "type": "object",
+        "description": "Says whose a gateway token is. Its name is the token's digest. Clients create it.",
+        "required": ["spec"],
+        "properties": {"spec": tokens.SPEC_SCHEMA},
+    }
+    columns = [("User", "string", ".spec.user", False), ("Age", "date", ".metadata.creationTimestamp", False)]
+    return _definition(TOKEN_KIND, resource, columns, {"selectableFields": [{"jsonPath": ".spec.user"}]})
+
+
+def _admission(kind: str, spec: Schema) -> Schema:
+    metadata = {"name": tokens.POLICY_NAME}
+    return {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
 def _definition(
     kind: str,
     resource: Schema,
@@ -162,10 +179,12 @@ def _definition(
 
 def files() -> dict[str, str]:
     """Each file's name and text."""
-    return {
-        f"{each['spec']['names']['plural']}.yaml": _as_yaml(each)
-        for each in (services(), approvals(), logins())
-    }
+    definitions = (services(), approvals(), logins(), user_tokens())
+    manifests = {
+        "mcptokens-policy": _admission("ValidatingAdmissionPolicy", tokens.POLICY_SPEC),
+        "mcptokens-policy-binding": _admission("ValidatingAdmissionPolicyBinding", tokens.BINDING_SPEC),
+    } | {each["spec"]["names"]["plural"]: each for each in definitions}
+    return {f"{name}.yaml": _as_yaml(manifest) for name, manifest in manifests.items()}
 
 
 def render() -> str:

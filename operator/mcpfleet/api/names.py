@@ -12,6 +12,7 @@ KIND = "McpService"
 PLURAL = "mcpservices"
 APPROVAL_KIND = "McpApproval"
 LOGIN_KIND = "McpLogin"
+TOKEN_KIND = "McpToken"
 
 RESTARTED_AT = f"{GROUP}/restartedAt"
 REFRESHED_AT = f"{GROUP}/refreshedAt"
@@ -22,7 +23,7 @@ ORIGINAL_NAME = f"{GROUP}/name"
 ORIGINAL_AGENT = f"{GROUP}/agent"
 
 AUDIENCE = "mcpfleet"
-CALLER_ACCOUNT = "mcpfleet-caller"
+CALLER_ROLE = "mcpfleet-caller"
 STORE_NAMESPACE = "mcp-store"
 STORE_AGENT = "global_agent_store"
 

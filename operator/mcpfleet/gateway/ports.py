@@ -20,6 +20,8 @@ class Caller:
     groups: tuple[str, ...] = ()
     pod: str = ""
     """The uid of the Pod that the token is bound to, if any."""
+    namespace: str = ""
+    """The only namespace in which the token is good, if it has one."""
 
 
 OPERATOR_UID = "mcpfleet-operator"
@@ -40,6 +42,10 @@ Right = Literal["call", "get", "list", "update"]
 
 
 def forbidden(caller: Caller, right: Right, namespace: str) -> Refused:
+    if caller.namespace not in ("", namespace):
+        return Refused(
+            403, f"This token is for {caller.namespace}. Get one with `mcpfleet token -n {namespace}`."
+        )
     verb = f"create on {PLURAL}/call" if right == "call" else f"{right} on {PLURAL}"
     grant = f"{verb} (group {GROUP}) in the namespace {namespace}"
     return Refused(403, f"{caller.username} may not do this. It takes the RBAC grant {grant}.")

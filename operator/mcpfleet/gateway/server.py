@@ -47,6 +47,7 @@ from mcpfleet.gateway.rest.approvals import ApprovalViews
 from mcpfleet.gateway.rest.can_i import CanIView
 from mcpfleet.gateway.rest.logins import LoginViews
 from mcpfleet.gateway.rest.search import SearchView
+from mcpfleet.gateway.rest.whoami import WhoAmIView
 from mcpfleet.gateway.seal import Seal
 from mcpfleet.gateway.search.lazy import LazySearcher
 from mcpfleet.gateway.sessions import SessionStates
@@ -105,6 +106,7 @@ class Gateway:
             *views.routes(fleet, access),
             *SearchView(fleet, access, self._searcher).routes,
             *LoginViews(fleet, access, links).routes,
+            *WhoAmIView(fleet, access).routes,
             *CanIView(fleet, access, self._evaluator).routes,
             *(ApprovalViews(fleet, access, approving, self._recorder).routes if approving else ()),
         ]

@@ -1,6 +1,7 @@
 """The kinds of object that mcpfleet touches, and their paths."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -33,9 +34,14 @@ def version_of(body: Object) -> int:
     return int(body["metadata"]["resourceVersion"])
 
 
+def created_at(body: Object) -> float:
+    return datetime.fromisoformat(body["metadata"]["creationTimestamp"]).timestamp()
+
+
 MCP_SERVICE = Kind(names.API_VERSION, names.KIND, names.PLURAL)
 MCP_APPROVAL = Kind(names.API_VERSION, names.APPROVAL_KIND, "mcpapprovals")
 MCP_LOGIN = Kind(names.API_VERSION, names.LOGIN_KIND, "mcplogins")
+MCP_TOKEN = Kind(names.API_VERSION, names.TOKEN_KIND, "mcptokens")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 EVENT = Kind("v1", "Event", "events")
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
@@ -50,4 +56,8 @@ ROLE = Kind("rbac.authorization.k8s.io/v1", "Role", "roles")
 ROLE_BINDING = Kind("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings")
 CLUSTER_ROLE = Kind("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles")
 TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
+SELF_REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
+_ADMISSION = "admissionregistration.k8s.io/v1"
+ADMISSION_POLICY = Kind(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+ADMISSION_BINDING = Kind(_ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")
 ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")

@@ -22,6 +22,7 @@ COMMANDS = {
     "suspend": ("manage", "Disconnect a service until it is resumed."),
     "resume": ("manage", "Connect a suspended service."),
     "pin": ("pin", "Approve a service's tools as they are now."),
+    "whoami": ("whoami", "Show who the gateway takes you for, and what you may use."),
     "can-i": ("can_i", "Say whether a tool may be called, and which rule decides."),
     "approvals": ("approvals", "List the calls that wait for approval."),
     "approve": ("approvals", "Let a waiting call run."),

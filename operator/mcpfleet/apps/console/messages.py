@@ -23,7 +23,7 @@ _FORBIDDEN = re.compile(
     r' resource "(?P<kind>[^"]*)" in API group "[^"]*"'
     r' (?:in the namespace "(?P<namespace>[^"]*)"|at the cluster scope)'
 )
-_KINDS = {"mcpservices": "services", "secrets": "Secrets", "serviceaccounts/token": "tokens"}
+_KINDS = {"mcpservices": "services", "secrets": "Secrets", "mcptokens": "tokens"}
 _MESSAGES = {
     r'[\w.]+ "([^"]*)" not found': r"\1 does not exist.",
     r'^[\w.]+ "[^"]*" is (?:invalid|forbidden): ': "",

@@ -14,6 +14,7 @@ from mcpfleet.apps.operator.certificate import Certificate
 from mcpfleet.apps.operator.memory import return_freed_memory
 from mcpfleet.apps.operator.probes import Probes, measure_loop_lag
 from mcpfleet.apps.operator.settings import Address, CannotStart, Settings
+from mcpfleet.auth.callers.kubeconfig_users import KubeconfigUsers
 from mcpfleet.auth.callers.kubernetes import KubernetesAccess
 from mcpfleet.auth.callers.reviews import ReviewPolicy
 from mcpfleet.controller.address_index import AddressIndex
@@ -90,7 +91,9 @@ class Operator:
         key = await shared_key(kube, installation)
         election = LeaderElector(kube, installation, own)
         replicas = LeaseReplicas(kube, installation, own, key, lambda: election.leading)
-        access = KubernetesAccess(kube, ReviewPolicy(settings.access_ttl), self._ready)
+        reviews = ReviewPolicy(settings.access_ttl)
+        people = KubeconfigUsers(kube, reviews, installation, settings.scopes, lambda: election.leading)
+        access = KubernetesAccess(kube, reviews, self._ready, [people])
         fleet = Fleet(
             self._policy, settings.public_url, settings.store_namespace, MemoryPool(settings.memory_limit)
         )
@@ -136,7 +139,9 @@ class Operator:
         stack.push_async_callback(controller.close)
         stack.push_async_callback(replicas.leave)
         parts = (controller, approvals, replicas, replicas.informer, certificate)
-        await stack.enter_async_context(self._running(*(part.run() for part in parts if part)))
+        await stack.enter_async_context(
+            self._running(*(part.run() for part in parts if part), *people.loops())
+        )
         stack.push_async_callback(self._drain, gateway)
         stack.push_async_callback(election.resign)
         await stack.enter_async_context(self._running(election.run(), controller.writer.run()))
@@ -144,6 +149,7 @@ class Operator:
         await controller.wait_until_ready()
         await replicas.present()
         await gateway.adopt_sessions()
+        await people.admission.tried.wait()
         self._ready.set()
         self._probes.unready = None
         fields = {"version": __version__, "endpoint": settings.public_url, "services": len(fleet.services)}

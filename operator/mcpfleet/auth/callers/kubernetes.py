@@ -65,6 +65,8 @@ class KubernetesAccess:
     async def permitted(
         self, caller: Caller, right: Right, namespace: str, names: frozenset[str]
     ) -> frozenset[str] | None:
+        if caller.namespace and caller.namespace != namespace:
+            return frozenset()
         try:
             request = AccessRequest(caller.username, caller.groups, right, namespace)
             return await self._grants.among(request, names)

@@ -83,7 +83,16 @@ def _access_paths(namespace: Json, call: str) -> Json:
     decision += query(reason="What to tell the caller.", uid="Decide only if the approval has this uid.")
     can_i = _operation("canI", "Whether a tool may be called", call, answer, namespace, *question)
     listing = _operation("listApprovals", "Approvals that concern you", call, _array(approval), namespace)
+    agents = _array(_record(namespace=_LABEL, services=_array(_record(name=_LABEL, tools=_array(_TEXT)))))
+    identity, anyone = (
+        _record(user=_TEXT, groups=_array(_TEXT), agents=agents),
+        {"description": "Takes no grant."},
+    )
+    everywhere = _operation("whoAmI", "Who you are, and what you may use", call, identity)
+    within = _operation("whoAmIIn", "Who you are, and what you may use here", call, identity, namespace)
     return {
+        "/whoami": {"get": everywhere | anyone},
+        "/agents/{namespace}/whoami": {"get": within | anyone},
         "/agents/{namespace}/can-i": {"get": can_i},
         "/agents/{namespace}/approvals": {"get": listing},
     } | {
@@ -167,7 +176,7 @@ def _paths() -> Json:
 
 @cache
 def document() -> Json:
-    token = f"A ServiceAccount token with the audience {AUDIENCE}, as from `mcpfleet token`."
+    token = f"A token from `mcpfleet token`, or a ServiceAccount's with the audience {AUDIENCE}."
     return {
         "openapi": "3.1.0",
         "info": {"title": "mcpfleet gateway", "version": __version__},

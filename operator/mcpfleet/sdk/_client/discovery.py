@@ -4,11 +4,10 @@ import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from mcpfleet.api.names import DNS_LABEL, GROUP, mcp_path
+from mcpfleet.api.names import CALLER_ROLE, DNS_LABEL, GROUP, mcp_path
 from mcpfleet.kube.kinds import CLUSTER_ROLE, MCP_SERVICE, SERVICE
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.cluster import Cluster
-from mcpfleet.sdk._client.refusals import GRANT_PROXY
 
 # The chart publishes the address on a ClusterRole, which only administrators may write.
 _PUBLISHED_ON = "mcpfleet-discovery"
@@ -30,8 +29,10 @@ async def find_gateway(cluster: Cluster, namespace: str) -> str:
     except errors.UnauthenticatedError:
         raise
     except errors.ForbiddenError as error:
-        message = f"Cannot find the gateway: {error}\n{GRANT_PROXY}, or set MCPFLEET_URL."
-        raise errors.ForbiddenError(message) from None
+        raise errors.ForbiddenError(
+            f"Cannot find the gateway: {error}\nAsk an administrator of {namespace} for a RoleBinding to the"
+            f" ClusterRole {CALLER_ROLE}, or set MCPFLEET_URL."
+        ) from None
 
 
 async def _from_status(cluster: Cluster, namespace: str) -> str:

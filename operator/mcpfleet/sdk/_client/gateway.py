@@ -3,6 +3,7 @@
 import asyncio
 import re
 import ssl
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -31,8 +32,9 @@ _CLIENT_INFO = {"name": "mcpfleet-sdk", "version": __version__}
 _META = {"_meta": {VERSION_KEY: PROTOCOL, CLIENT_INFO_KEY: _CLIENT_INFO, CAPABILITIES_KEY: {}}}
 _FIRST_STATUS_SECONDS = 5
 _LIST_SECONDS = 60
+_PROXY_GRANT_SECONDS = 3
 _INDEX = "/"
-"""The one path that takes no token. Minting a token could create an account."""
+"""The one path that takes no token."""
 _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
@@ -51,7 +53,7 @@ class GatewayClient:
         self._tls: ssl.SSLContext | bool = _trusting(ca_file) if ca_file else True
         self._connect_seconds = connect_seconds
         self._found: dict[str, str] = {}
-        self._proxy_answers = False
+        self._proxy_checked: set[str] = set()
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
@@ -159,7 +161,7 @@ class GatewayClient:
         if not (token.isascii() and token.isprintable()):
             raise errors.InvalidError("The gateway token must be one line of ASCII.")
         if not self._url and (proxy := proxy_path(base)) and self._cluster.from_kubeconfig:
-            await self._check_proxy(proxy)
+            await self._check_proxy(proxy, token)
             # The API server keeps Authorization for itself.
             headers = {**headers, "Mcpfleet-Authorization": f"Bearer {token}"}
             try:
@@ -177,10 +179,18 @@ class GatewayClient:
         url = URL(base + path, encoded=True)
         return await self._session.request(method, url, headers=headers, data=data, allow_redirects=False)
 
-    async def _check_proxy(self, proxy: str) -> None:
-        """Where a firewall drops the API server's packets to Pods, a call would hang with no explanation."""
-        if self._proxy_answers:
+    async def _check_proxy(self, proxy: str, token: str) -> None:
+        """The operator opens the proxy to a user a moment after it sees their McpToken."""
+        minted = token if self._tokens.minted else ""
+        if minted in self._proxy_checked:
             return
+        deadline = time.monotonic() + (_PROXY_GRANT_SECONDS if minted else 0)
+        while await self._proxy_status(proxy) == 403 and time.monotonic() < deadline:
+            await asyncio.sleep(0.1)
+        self._proxy_checked.add(minted)
+
+    async def _proxy_status(self, proxy: str) -> int:
+        """Where a firewall drops the API server's packets to Pods, a call would hang with no explanation."""
         try:
             response = await self._cluster.kube.send("GET", proxy + _INDEX, seconds=self._connect_seconds)
         except KubeError as error:
@@ -192,7 +202,7 @@ class GatewayClient:
                 " clusters block by default, or set MCPFLEET_URL."
             ) from None
         response.release()
-        self._proxy_answers = True
+        return response.status
 
 
 @asynccontextmanager

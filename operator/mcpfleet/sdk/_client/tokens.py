@@ -1,23 +1,23 @@
-"""The bearer token for the gateway: given, read from a file, or minted for the agent's namespace."""
+"""The bearer token for the gateway: given, read from a file, or minted for the kubeconfig's user."""
 
-import asyncio
+import shlex
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from mcpfleet.api.names import AUDIENCE, CALLER_ACCOUNT, GROUP, PLURAL
-from mcpfleet.kube.kinds import ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Kind, Object
+from mcpfleet.api.names import AUDIENCE, CALLER_ROLE, short_hash
+from mcpfleet.api.tokens import LONGEST_SECONDS, new_token, token_manifest
+from mcpfleet.kube.errors import KubeError
+from mcpfleet.kube.kinds import MCP_TOKEN, SELF_REVIEW, SERVICE_ACCOUNT, Object, created_at
 from mcpfleet.runtime.single_flight import SingleFlight
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.cluster import Cluster
+from mcpfleet.sdk._client.token_cache import TokenCache
 from mcpfleet.sdk._token_file import PROJECTED_TOKEN, read_token
 
-_LIFETIME_SECONDS = 3600
 _REREAD_SECONDS = 60.0
-_LOCAL_REVIEW = Kind("authorization.k8s.io/v1", "LocalSubjectAccessReview", "localsubjectaccessreviews")
 
 
 class GatewayTokens:
@@ -37,6 +37,7 @@ class GatewayTokens:
         if self.minted and projected.exists() and not cluster.from_kubeconfig:
             self._file = projected
         self._held: dict[str, tuple[str, float]] = {}
+        self._rejected: dict[str, str] = {}
         self._renewals: SingleFlight[str] = SingleFlight()
 
     @property
@@ -53,89 +54,73 @@ class GatewayTokens:
         return await self._renewals.run(namespace, partial(self._renew, namespace))
 
     async def _renew(self, namespace: str) -> str:
-        now = self._clock()
         if self._file:
-            token, lifetime = read_token(self._file), _REREAD_SECONDS
+            token, renew_at = read_token(self._file), self._clock() + _REREAD_SECONDS
         else:
-            token, expiry = await self.mint(namespace)
-            lifetime = 0.8 * (expiry.timestamp() - now)
-        self._held[namespace] = token, now + lifetime
+            token, renew_at = await self._cached_or_minted(namespace)
+        self._held[namespace] = token, renew_at
         return token
 
     def rejected(self, namespace: str, token: str) -> None:
         if self._held.get(namespace, ("", 0))[0] == token:
             del self._held[namespace]
+            self._rejected[namespace] = token
 
-    async def mint(
-        self, namespace: str, account: str = CALLER_ACCOUNT, seconds: int = _LIFETIME_SECONDS
-    ) -> tuple[str, datetime]:
-        """A new token and its expiry. The caller account is set up on first use."""
+    async def mint(self, namespace: str, seconds: int) -> tuple[str, datetime]:
+        """A new token for the kubeconfig's own user, and its expiry."""
+        return await self._create(namespace, await self._user_info(), seconds)
+
+    async def mint_for(self, namespace: str, account: str, seconds: int) -> tuple[str, datetime]:
+        """A new token for a ServiceAccount, and its expiry."""
+        path = SERVICE_ACCOUNT.path(namespace, account, "token")
+        request = {"spec": {"audiences": [AUDIENCE], "expirationSeconds": seconds}}
+        status = (await self._cluster.request("POST", path, request))["status"]
+        return status["token"], datetime.fromisoformat(status["expirationTimestamp"])
+
+    async def _cached_or_minted(self, namespace: str) -> tuple[str, float]:
+        """The API server is asked who we are each time, since a plugin or a kubeconfig can change that."""
+        user = await self._user_info()
+        identity = user["username"], user.get("uid"), sorted(user.get("groups", ()))
+        cache = TokenCache(self._cluster.kube.login.server, namespace, identity)
+        token, renew_at = cache.read()
+        if self._clock() >= renew_at or token == self._rejected.get(namespace):
+            renew_at = self._clock() + 0.8 * LONGEST_SECONDS
+            token, _ = await self._create(namespace, user, LONGEST_SECONDS)
+            cache.write(token, renew_at)
+        return token, renew_at
+
+    async def _user_info(self) -> Object:
         if not self._cluster.configured:
             raise errors.ForbiddenError(
                 "The gateway wants a token, and there is no kubeconfig to mint one with."
                 " Set MCPFLEET_TOKEN or MCPFLEET_TOKEN_FILE."
             )
-        path = SERVICE_ACCOUNT.path(namespace, account, "token")
-        request = {"spec": {"audiences": [AUDIENCE], "expirationSeconds": seconds}}
-        try:
-            answer = await self._cluster.request("POST", path, request)
-        except errors.ForbiddenError as error:
-            raise _ask_for(namespace, account, error) from None
-        except errors.NotFoundError:
-            if account != CALLER_ACCOUNT:
+        with self._cluster.api() as kube:
+            user: Object = (await kube.create(SELF_REVIEW, "", {}))["status"]["userInfo"]
+            return user
+
+    async def _create(self, namespace: str, user: Object, seconds: int) -> tuple[str, datetime]:
+        token = new_token(namespace, user["username"])
+        with self._cluster.api() as kube:
+            try:
+                made = await kube.create(MCP_TOKEN, namespace, token_manifest(token, user, seconds))
+            except KubeError as error:
+                if error.code == 403:
+                    raise _ask_for(namespace, user["username"], error) from None
+                if error.code == 404 and not error.status.get("details"):
+                    raise errors.UnavailableError(
+                        "This cluster has no McpToken resource. Upgrade mcpfleet in it, with its CRDs."
+                    ) from None
                 raise
-            await self._create_caller(namespace)
-            answer = await self._cluster.request("POST", path, request)
-        return answer["status"]["token"], datetime.fromisoformat(answer["status"]["expirationTimestamp"])
-
-    async def _create_caller(self, namespace: str) -> None:
-        try:
-            for kind, body in _caller_objects(namespace):
-                with suppress(errors.ConflictError), self._cluster.api() as kube:
-                    await kube.create(kind, namespace, body)
-        except errors.ForbiddenError as error:
-            raise _ask_for(namespace, CALLER_ACCOUNT, error) from None
-        await self._await_grant(namespace)
-
-    async def _await_grant(self, namespace: str) -> None:
-        """RBAC learns of a binding a moment after it is stored, and the gateway would remember a refusal."""
-        right = {"namespace": namespace, "verb": "list", "group": GROUP, "resource": PLURAL}
-        user = f"system:serviceaccount:{namespace}:{CALLER_ACCOUNT}"
-        review = {"metadata": {"namespace": namespace}, "spec": {"user": user, "resourceAttributes": right}}
-        with suppress(errors.ForbiddenError), self._cluster.api() as kube:
-            for _ in range(40):
-                if (await kube.create(_LOCAL_REVIEW, namespace, review))["status"]["allowed"]:
-                    return
-                await asyncio.sleep(0.05)
+        return token, datetime.fromtimestamp(created_at(made) + seconds, UTC)
 
 
-def _caller_objects(namespace: str) -> list[tuple[Kind, Object]]:
-    """The account comes last, so that its presence means that the rest is there."""
-    named = {"metadata": {"name": CALLER_ACCOUNT, "labels": {"app.kubernetes.io/managed-by": "mcpfleet"}}}
-    rules = [
-        {"apiGroups": [GROUP], "resources": [f"{PLURAL}/call"], "verbs": ["create"]},
-        {"apiGroups": [GROUP], "resources": [PLURAL], "verbs": ["get", "list"]},
-    ]
-    binding = {
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": CALLER_ACCOUNT},
-        "subjects": [{"kind": "ServiceAccount", "name": CALLER_ACCOUNT, "namespace": namespace}],
-    }
-    return [
-        (ROLE, {**named, "rules": rules}),
-        (ROLE_BINDING, {**named, **binding}),
-        (SERVICE_ACCOUNT, {**named, "automountServiceAccountToken": False}),
-    ]
-
-
-def _ask_for(namespace: str, account: str, cause: errors.ForbiddenError) -> errors.ForbiddenError:
-    if isinstance(cause, errors.UnauthenticatedError):
-        return cause
-    set_up = f"  mcpfleet token -n {namespace} >/dev/null  # creates {account} and its binding\n"
+def _ask_for(namespace: str, user: str, cause: KubeError) -> errors.ForbiddenError:
+    binding = f"{CALLER_ROLE}-{short_hash(user)}"
     return errors.ForbiddenError(
         f"Cannot get a gateway token for {namespace}: {cause}\n"
-        f"Ask an administrator of {namespace} to run:\n{set_up if account == CALLER_ACCOUNT else ''}"
-        f"  kubectl create role {account}-token -n {namespace} --verb=create"
-        f" --resource=serviceaccounts/token --resource-name={account}\n"
-        f"  kubectl create rolebinding {account}-token -n {namespace} --role={account}-token --user=YOU\n"
+        f"Ask an administrator of {namespace} to run:\n"
+        f"  kubectl create rolebinding {binding} -n {namespace} --clusterrole={CALLER_ROLE}"
+        f" --user={shlex.quote(user)}\n"
         f"A Pod mounts a projected token with the audience {AUDIENCE} at {PROJECTED_TOKEN} instead."
     )
