@@ -1,19 +1,17 @@
 """McpService manifests on the API server."""
 
-import asyncio
 import builtins
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 from mcpfleet.api.info import Json
-from mcpfleet.kube.client import Kube
-from mcpfleet.kube.errors import KubeError
 from mcpfleet.kube.kinds import EVENT, MCP_SERVICE, NAMESPACE, Object
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.cluster import Cluster
 from mcpfleet.sdk._client.credentials import Secrets, secrets_read_by
 from mcpfleet.sdk._client.saving import WRITE_ATTEMPTS, SaveRequest, save
+from mcpfleet.sdk._client.watch import ServiceWatch
 
 
 class Resources:
@@ -67,31 +65,11 @@ class Resources:
             return [item["metadata"]["name"] for item in await kube.list(NAMESPACE, metadata_only=True)]
 
     async def watch(self, namespace: str | None) -> AsyncIterator[tuple[str, Any]]:
-        """SYNC with every manifest, at first and after each gap; then ADDED, MODIFIED and DELETED with one.
-
-        LOST, with a message, says that the API server is away. Trouble before the first SYNC is raised.
-        """
+        """The events of a `ServiceWatch`, with its refusals as the SDK's errors."""
         with self._cluster.api() as kube:
-            manifests, since = await _snapshot(kube, namespace or "")
-            yield "SYNC", manifests
-            while True:
-                try:
-                    if not since:
-                        manifests, since = await _snapshot(kube, namespace or "")
-                        yield "SYNC", manifests
-                    async for event, manifest in kube.watch(
-                        MCP_SERVICE, namespace or "", since=since, seconds=30
-                    ):
-                        since = manifest["metadata"]["resourceVersion"]
-                        if event != "BOOKMARK":
-                            yield event, manifest
-                except KubeError as error:
-                    since = ""
-                    if error.transient and error.code != 401:
-                        yield "LOST", error.message
-                        await asyncio.sleep(1)
-                    elif error.code != 410:
-                        raise
+            async with aclosing(ServiceWatch(kube, namespace or "").events()) as events:
+                async for event in events:
+                    yield event
 
     async def save(
         self,
@@ -108,8 +86,3 @@ class Resources:
             return await save(
                 kube, SaveRequest(metadata, spec, credentials, create_only, generation, dry_run)
             )
-
-
-async def _snapshot(kube: Kube, namespace: str) -> tuple[list[Object], str]:
-    pages = [page async for page in kube.pages(MCP_SERVICE, namespace)]
-    return [item for page in pages for item in page["items"]], pages[-1]["metadata"]["resourceVersion"]
