@@ -201,6 +201,15 @@ def test_declaring_a_pinned_services_tools_changes_none_of_them(page, namespace,
     assert namespace.wait("maps")["tools"] == ["route"]
 
 
+def test_a_refresh_that_finds_the_server_gone_is_not_called_done(page, scripted, open_service):
+    script = scripted("route")
+    open_service("maps", script.spec | {"health": {"interval": "1h"}}, "?tab=tools")
+    expect(state(page)).to_have_text("Healthy")
+    script.answer = None  # The server now drops each connection.
+    press(page, "Refresh tools")
+    expect(toast(page)).to_contain_text("Asked to refresh the tools, but the state is")
+
+
 def test_a_failing_service_claims_nothing(page, console, namespace, scripted):
     namespace.apply("crash", scripted("one").spec)
     namespace.wait("crash")
