@@ -165,6 +165,7 @@ def test_state_survives_a_kill_and_the_users_own_cluster_is_untouched(dev, own_c
     with Dev([*MCPFLEET, "dev"], home, dev.env) as again:
         again.shows(r"^research +weather +healthy ")
         assert again.kubectl == dev.kubectl
+        assert again.shows(r"Console +(\S+)#") == dev.shows(r"Console +(\S+)#")
         assert again.paste(f"{dev.kubectl} get mcp -A -o name").split() == ["mcpservice.mcpfleet.dev/weather"]
         assert again.stop() == 0
         assert "Traceback" not in again.output

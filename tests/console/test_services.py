@@ -183,6 +183,12 @@ def test_a_managed_service_warns_and_its_manifest_is_ready_for_git(page, namespa
     }
     follow(page, "Edit")
     expect(page.get_by_text("Argo CD will revert this edit")).to_be_visible()
+    field(page, "Secret header 1").check()
+    press(page, "Save changes")
+    follow(page, "Manifest")
+    expect(field(page, "the manifest")).to_contain_text("X-Api-Key: $(X_API_KEY)")
+    expect(page.get_by_text("This may hold a credential")).to_have_count(0)
+    assert secret_values(namespace) == ["typed-in"]
 
 
 def test_pasting_a_config_previews_before_it_creates(page, console, namespace, sample):

@@ -76,9 +76,11 @@ function Console() {
     <main id="main" tabindex="-1" ref=${main}>
       <${LostConnection} />
       <${Contained} key=${pathname}>
-        ${session
-          ? html`<${Page} pathname=${pathname} session=${session} />`
-          : html`<${Missing} error=${error} what="the console" />`}
+        ${
+          session
+            ? html`<${Page} pathname=${pathname} session=${session} />`
+            : html`<${Missing} error=${error} what="the console" />`
+        }
       <//>
     </main>
     <${Toasts} />

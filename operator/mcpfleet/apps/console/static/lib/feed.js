@@ -51,7 +51,9 @@ function lose() {
 
 /** A state that no operator stands behind is unknown, whatever was written last. */
 export const judged = (row, doubts) =>
-  doubts?.[row.namespace]?.stale && row.reason ? { ...row, state: "unknown", lastState: row.state, latency: null } : row;
+  doubts?.[row.namespace]?.stale && row.reason
+    ? { ...row, state: "unknown", lastState: row.state, latency: null }
+    : row;
 
 function publish(stored, status) {
   const rows = stored.map((row) => judged(row, status.doubts));
@@ -61,6 +63,8 @@ function publish(stored, status) {
   }
   const byAgent = (a, b) => naturally(agents.get(a), agents.get(b)) || naturally(a, b);
   const title = (row) => row.displayName || row.name;
-  rows.sort((a, b) => (a.namespace === b.namespace ? naturally(title(a), title(b)) : byAgent(a.namespace, b.namespace)));
+  rows.sort((a, b) =>
+    a.namespace === b.namespace ? naturally(title(a), title(b)) : byAgent(a.namespace, b.namespace),
+  );
   fleet.set({ rows, agents: [...agents].sort(([a], [b]) => byAgent(a, b)), ...status });
 }

@@ -13,7 +13,9 @@ const startsAWord = (word, text) =>
 export function matches(row, query) {
   const names = [`${row.agent}/${row.name}`, `${row.namespace}/${row.id}`, row.displayName].join("\n").toLowerCase();
   const reason = row.reason ?? "";
-  const status = [row.state, reason, ...humps(reason), row.error, row.drifted ? "drifted" : ""].join("\n").toLowerCase();
+  const status = [row.state, reason, ...humps(reason), row.error, row.drifted ? "drifted" : ""]
+    .join("\n")
+    .toLowerCase();
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
   return words.every((word) => names.includes(word) || startsAWord(word, status));
 }

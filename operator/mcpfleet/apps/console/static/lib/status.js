@@ -10,7 +10,8 @@ export function ConnectionTag() {
   const { lost, doubts, loading } = fleet.use();
   const all = Object.values(doubts ?? {});
   if (lost) return html`<${Tag} icon="wifi-off" tone="bad">Offline<//>`;
-  if (all.some((doubt) => doubt.stale)) return html`<${Tag} icon="triangle-exclamation-point" tone="warn">No operator<//>`;
+  if (all.some((doubt) => doubt.stale))
+    return html`<${Tag} icon="triangle-exclamation-point" tone="warn">No operator<//>`;
   if (all.length) return html`<${Tag} icon="info">Unverified<//>`;
   return !loading && doubts && html`<span class="live">Live</span>`;
 }

@@ -55,7 +55,9 @@ export const LinkButton = ({ icon, kind = "quiet", href, children }) =>
 
 /** The operator's messages put commands in backticks, and use the CLI's words for Disconnect and Connect. */
 export const Message = ({ children }) =>
-  inButtonWords(children).split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));
+  inButtonWords(children)
+    .split(/`([^`\n]+)`/)
+    .map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));
 
 export const Notice = ({ tone = "plain", icon = TONE_ICONS[tone], title, action, children }) =>
   html`<div class="notice ${tone}" role=${tone === "bad" ? "alert" : null}>

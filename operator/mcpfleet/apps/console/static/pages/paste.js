@@ -55,8 +55,12 @@ export function Paste({ agent, onAgent }) {
   const isChosen = ({ name, verdict }) => verdict === "new" || (verdict === "changed" && replace.includes(name));
   const chosen = servers.filter(isChosen).length;
   const give = (server, key) => (event) =>
-    setValues((old) => [...old.filter((each) => each[0] !== server || each[1] !== key), [server, key, event.target.value]]);
-  const choose = (name) => (checked) => setReplace(checked ? [...replace, name] : replace.filter((each) => each !== name));
+    setValues((old) => [
+      ...old.filter((each) => each[0] !== server || each[1] !== key),
+      [server, key, event.target.value],
+    ]);
+  const choose = (name) => (checked) =>
+    setReplace(checked ? [...replace, name] : replace.filter((each) => each !== name));
   return html`
     <form class="card stack" onSubmit=${prevented(() => task.run(false))}>
       <div class="fields"><${AgentField} value=${agent} onChange=${onAgent} /></div>

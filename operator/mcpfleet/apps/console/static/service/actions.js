@@ -5,7 +5,19 @@ import { latency } from "../lib/format.js";
 import { fleet } from "../lib/feed.js";
 import { go, pathOf } from "../lib/router.js";
 import { html, useEffect, useState } from "../lib/view.js";
-import { Button, Dialog, Failure, Icon, LinkButton, Managed, Message, Notice, STATES, once, toast } from "../lib/widgets.js";
+import {
+  Button,
+  Dialog,
+  Failure,
+  Icon,
+  LinkButton,
+  Managed,
+  Message,
+  Notice,
+  STATES,
+  once,
+  toast,
+} from "../lib/widgets.js";
 
 const STEP_NAMES = { dns: "DNS", tls: "TLS" };
 

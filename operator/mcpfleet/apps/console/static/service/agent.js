@@ -19,7 +19,9 @@ export function AgentField({ value, onChange, error }) {
 /** A borrowed service cannot be lent on, and `self` cannot borrow itself. */
 export function OwnerField({ namespace, name, self, onChange }) {
   const lenders = fleet.use().rows.filter((row) => !row.owner && (!self || pathOf(row) !== pathOf(self)));
-  const chosen = lenders.find((row) => [row.namespace, row.agent].includes(namespace) && [row.id, row.name].includes(name));
+  const chosen = lenders.find(
+    (row) => [row.namespace, row.agent].includes(namespace) && [row.id, row.name].includes(name),
+  );
   const choose = (event) => onChange(lenders.find((row) => pathOf(row) === event.target.value));
   return html`<${Field} label="Service to borrow" hint="For a service that you cannot see, type its names below.">
     ${(control) => html`<select ...${control} value=${chosen ? pathOf(chosen) : ""} onChange=${choose}>

@@ -47,7 +47,8 @@ export function CallForm({ id, schema, path, bodyFor, verb, isTool }) {
       ${
         json === null
           ? fields.map(
-              (field) => html`<${Argument} key=${field.id} field=${field} typed=${typed} faults=${faults} onType=${type} />`,
+              (field) =>
+                html`<${Argument} key=${field.id} field=${field} typed=${typed} faults=${faults} onType=${type} />`,
             )
           : html`<${Field} label="Arguments as JSON" error=${faults.json}>
             ${(control) => html`<textarea ...${control} class="mono" rows="5" spellcheck=${false} value=${json}

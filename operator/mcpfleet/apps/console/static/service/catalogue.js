@@ -23,8 +23,10 @@ export function Tools({ service, version, onDone, onReview }) {
       ${!service.owner && html`<${Button} icon="list-plus" onClick=${() => setDeclaring(true)}>Declare by hand<//>`}
       <${Button} icon="pin" onClick=${onReview}>${service.pinned ? "Review pins" : "Pin tools"}<//>
     </div>
-    ${service.spec.tools?.declared &&
-    html`<${Notice}>These tools are declared by hand. The server's own list is not read.<//>`}
+    ${
+      service.spec.tools?.declared &&
+      html`<${Notice}>These tools are declared by hand. The server's own list is not read.<//>`
+    }
     <${Browser} service=${service} version=${version} kind="tools" Detail=${Tool} />
     ${declaring && html`<${DeclareDialog} ...${shared} onClose=${() => setDeclaring(false)} />`}
   `;
@@ -101,7 +103,9 @@ function Tool({ id, path, item }) {
 function Prompt({ id, path, item }) {
   const wanted = Array.isArray(item.arguments) ? item.arguments.filter(Boolean) : [];
   const schema = {
-    properties: Object.fromEntries(wanted.map(({ name, description }) => [text(name), { type: "string", description }])),
+    properties: Object.fromEntries(
+      wanted.map(({ name, description }) => [text(name), { type: "string", description }]),
+    ),
     required: wanted.filter((each) => each.required).map((each) => text(each.name)),
   };
   return html`<${CallForm} id=${id} schema=${schema} verb="Get prompt" path="${path}/prompt"

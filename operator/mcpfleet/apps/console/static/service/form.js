@@ -125,7 +125,9 @@ export function ServiceForm({ kind, self, stored, form, setForm, secrets, saving
   const faults = Object.entries(error?.fields ?? {});
   const unplaced = faults.filter(([field]) => !places.some((path) => isWithin(field, path)));
   const message = faults.length ? unplaced.map((pair) => pair.join(": ")).join("\n") : error?.message;
-  const verdict = error?.refused ? "Nothing was saved" : "It may have been saved. Look at the service before you try again.";
+  const verdict = error?.refused
+    ? "Nothing was saved"
+    : "It may have been saved. Look at the service before you try again.";
   const borrow = (row) => {
     const chosen = { "serviceRef.namespace": row?.agent ?? "", "serviceRef.name": row?.name ?? "" };
     setForm((old) => ({ ...old, fields: { ...old.fields, ...chosen } }));

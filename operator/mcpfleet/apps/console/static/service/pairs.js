@@ -39,7 +39,11 @@ function useDetection({ name, value }, wanted) {
   useEffect(() => {
     if (!wanted || !value) return setDetected(false);
     let current = true;
-    const ask = () => request("POST", "/credential", { name, value }).then((is) => current && setDetected(is), () => {});
+    const ask = () =>
+      request("POST", "/credential", { name, value }).then(
+        (is) => current && setDetected(is),
+        () => {},
+      );
     const timer = setTimeout(ask, DETECTION_DELAY_MS);
     return () => {
       current = false;
@@ -74,7 +78,8 @@ function Pair({ row, what, untouched, secrets, invalid, onChange, onRemove }) {
 /** What saving a new value will do to the old one. */
 function replacement({ source: { secretKeyRef }, value }, place, secret, scheme, { own, readers = [] } = {}) {
   if (!secret || !secretKeyRef) return `The value will no longer come from the ${place}.`;
-  const whole = !value.trimStart().startsWith(scheme) && `This is sent as the whole header, without "${scheme.trim()}".`;
+  const whole =
+    !value.trimStart().startsWith(scheme) && `This is sent as the whole header, without "${scheme.trim()}".`;
   const others = readers.join(", ");
   const effect = own
     ? others && `The old value stays in use by ${others}.`

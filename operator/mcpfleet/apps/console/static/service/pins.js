@@ -39,9 +39,12 @@ export function PinDialog({ service, onDone, onClose }) {
   const unpin = () => saving.run("DELETE", undefined, "Unpinned: every tool is served", true);
   const actions = html`
     ${service.pinned && html`<${Button} kind="quiet bad" onClick=${unpin}>Unpin all tools<//>`}
-    ${fresh.length > 0 && html`<${Button} type="submit" kind="primary" busy=${saving.busy}>
+    ${
+      fresh.length > 0 &&
+      html`<${Button} type="submit" kind="primary" busy=${saving.busy}>
       Approve ${counted(fresh.length, "tool")}
-    <//>`}
+    <//>`
+    }
   `;
   const button = (verb, tool, act) =>
     html`<${Button} aria-label="${verb} ${revealed(tool.name)}" onClick=${once(act)}>${verb}<//>`;

@@ -85,7 +85,8 @@ export function toJson(fields, typed, faults, complete = true) {
     if (kind === "group") return object(field.fields);
     if (kind === "string") return JSON.stringify(source);
     const word = source.trim();
-    if (kind === "lines") return Array.isArray(valueOf(word)) ? word : JSON.stringify(source.split("\n").filter(Boolean));
+    if (kind === "lines")
+      return Array.isArray(valueOf(word)) ? word : JSON.stringify(source.split("\n").filter(Boolean));
     if (word === "null" && field.nullable) return word;
     if (kind === "integer") return INTEGER.test(word) ? word : refuse("Type a whole number.");
     if (kind === "number") return NUMBER.test(word) ? word : refuse("Type a number, such as 0.5.");
