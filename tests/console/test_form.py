@@ -78,6 +78,13 @@ def test_a_secret_header_is_one_row_and_is_sent_as_typed(typed, header, value):
     assert apply_form(spec, form) == (spec | {"headers": {"A": header}}, {"T": value})
 
 
+def test_each_header_that_is_marked_secret_gets_a_variable_of_its_own():
+    headers = [Row(name, "true", secret=True) for name in ("X-One", "X-Two")]
+    spec, credentials = apply_form({}, Form({"url": "https://a"}, headers))
+    assert spec["headers"] == {"X-One": "$(X_ONE_SECRET)", "X-Two": "$(X_TWO_SECRET)"}
+    assert credentials == {"X_ONE_SECRET": "true", "X_TWO_SECRET": "true"}
+
+
 def test_changes_that_do_not_overlap_are_merged():
     base = Form({"url": "a", "description": "a"}, [Row("Gone", "1"), Row("Both", "1")])
     mine = Form({"url": "b", "description": "a", "image": ""}, [Row("Both", "2"), Row("Mine", "1")])

@@ -186,7 +186,7 @@ def test_a_managed_service_warns_and_its_manifest_is_ready_for_git(page, namespa
     field(page, "Secret header 1").check()
     press(page, "Save changes")
     follow(page, "Manifest")
-    expect(field(page, "the manifest")).to_contain_text("X-Api-Key: $(X_API_KEY)")
+    expect(field(page, "the manifest")).to_contain_text("X-Api-Key: $(X_API_KEY_SECRET)")
     expect(page.get_by_text("This may hold a credential")).to_have_count(0)
     assert secret_values(namespace) == ["typed-in"]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from mcpfleet.api.credentials import find_credentials, with_flags
+from mcpfleet.api.credentials import find_credentials, generated_name, with_flags
 from mcpfleet.api.info import Json
 from mcpfleet.api.names import to_label
 from mcpfleet.apps.console import form as forms
@@ -52,8 +52,9 @@ class _Edit:
         if "envFrom" in stored:  # Its names are not known here, so capitals are taken for one of them.
             typed = [*form.fields.values(), *(row.value for row in form.headers + form.env)]
             self._defined.update(re.findall(r"\$\(([A-Z_][A-Z0-9_]*)\)", "\n".join(typed)))
+        self._has_process = not form.fields.get("url")
         self._variables = Variables(
-            "", self._defined, Placeholders(None), has_process=not form.fields.get("url"), has_env_from=False
+            "", self._defined, Placeholders(None), has_process=self._has_process, has_env_from=False
         )
         self._credentials: dict[str, str] = {}
 
@@ -115,19 +116,23 @@ class _Edit:
             raise _invalid("headers", f"the value of {row.name} must be one line")
         held = SECRET_HEADER.fullmatch(row.template or "")
         if held and held["variable"] in self._entries and not (value and row.secret is False):
-            return self._rotated(held, value) if value else held[0]
+            return self._secret_header(held["variable"], value, held["scheme"]) if value else held[0]
         reference = SECRET_HEADER.fullmatch(value)
-        if row.secret and not (reference and reference["variable"] in self._defined):
-            return self._variables.rewrite(value.replace("$", f"${_SHIELD}"), row.name, row.name, secret=True)
+        if row.secret and value and not (reference and reference["variable"] in self._defined):
+            taken = self._defined | self._variables.credentials.keys()
+            # The gateway masks a value in results when its variable is named like a credential.
+            variable = generated_name(f"{row.name}_SECRET", taken, self._has_process)
+            self._defined.add(variable)
+            self._variables.keep({"name": variable})
+            return self._secret_header(variable, value)
         return self._text(value, row.name, row.name, row.secret is False)
 
-    def _rotated(self, held: re.Match[str], value: str) -> str:
-        """`value` is the whole header. Its secret part goes to the variable that held the old one."""
-        scheme = held["scheme"]
-        if not value.startswith(scheme):
+    def _secret_header(self, variable: str, value: str, scheme: str | None = None) -> str:
+        """Puts the header's `value` into `variable`, except for a leading scheme such as "Bearer "."""
+        if scheme is None or not value.startswith(scheme):
             scheme = value[: next((start for start, _ in find_credentials(value, "Authorization")), 0)]
-        self._credentials[held["variable"]] = value.removeprefix(scheme)
-        return f"{scheme}$({held['variable']})"
+        self._credentials[variable] = value.removeprefix(scheme)
+        return f"{scheme}$({variable})"
 
     def _define(self, row: Row) -> None:
         stored = self._entries.get(row.name, {})
