@@ -16,7 +16,7 @@ class Site:
 
     def __init__(self):
         self.metadata = {"code_challenge_methods_supported": ["S256"], "scopes_supported": ["offline_access"]}
-        self.lifetime = 3600
+        self.lifetime, self.client = 3600, None
         self.consents, self.token_requests, self.tokens = [], [], {}
         self.codes, self.refresh_tokens = {}, {}
         self.tools = lambda account: ["whoami", "write"]
@@ -41,6 +41,8 @@ class Site:
                 self.consents.append(query := dict(request.query))
                 self.codes[code := secrets.token_hex(8)] = query | {"account": request.cookies["account"]}
                 raise web.HTTPFound(URL(query["redirect_uri"]).with_query(code=code, state=query["state"]))
+            case "/token", "POST" if self.client not in (None, request.headers.get("Authorization")):
+                return web.json_response({"error": "invalid_client"}, status=401)
             case "/token", "POST":
                 return self._grant(dict(await request.post()))
             case "/revocation", "POST":

@@ -20,6 +20,7 @@ from mcpfleet.gateway.seal import Seal
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.kinds import MCP_LOGIN
 from mcpfleet.net.addresses import AddressPolicy
+from tests.fleet.odd_server import OddServer, http, text
 from tests.fleet.rig import QUICK, checks_pass, desired, reaches, until
 from tests.gateway.callers import ERAS, ERROR, Caller, methods
 from tests.gateway.in_process import replicas
@@ -42,7 +43,7 @@ async def world(namespace, site):
     async with (
         Kube(str(namespace.kubeconfig())) as kube,
         replicas() as start,
-        aiohttp.ClientSession() as http,
+        aiohttp.ClientSession() as session,
     ):
 
         async def replica(**options):
@@ -61,7 +62,7 @@ async def world(namespace, site):
 
             async def rest(person, path, method="POST", **query):
                 url, headers = f"{made.url}/agents/{namespace}/{path}", {"Authorization": f"Bearer {person}"}
-                async with http.request(method, url, params=query, headers=headers) as response:
+                async with session.request(method, url, params=query, headers=headers) as response:
                     return response.status, (await response.json())["data"]
 
             async def log_in(person, account=None, service="api", **query):
@@ -74,7 +75,7 @@ async def world(namespace, site):
 
             def connect(person, era="modern", capabilities=None):
                 return Caller(
-                    http, made, f"/agents/{namespace}/mcp", person, era, capabilities or {}
+                    session, made, f"/agents/{namespace}/mcp", person, era, capabilities or {}
                 ).connect()
 
             made.configure, made.rest, made.log_in, made.connect = configure, rest, log_in, connect
@@ -106,8 +107,8 @@ async def visit(session, url):
         return page.status, await page.text()
 
 
-def next_page(text):
-    return URL(html.unescape(re.search('href="(.*?)"', text)[1]), encoded=True)
+def next_page(page):
+    return URL(html.unescape(re.search('href="(.*?)"', page)[1]), encoded=True)
 
 
 @pytest.mark.parametrize("era", ERAS)
@@ -340,3 +341,75 @@ async def test_an_open_stream_hears_of_a_login_at_another_replica(world):
         await two.log_in("ann")
         await until(lambda: "tools/list_changed" in methods(heard))
     assert await ann.tools() == ["api_whoami", "api_write"]
+
+
+@pytest.fixture
+async def open_server(site):
+    """A legacy server that lists without a token, and checks the site's tokens on calls alone."""
+    server = await OddServer("legacy").start()
+    server.capabilities |= {"resources": {"subscribe": True}}
+
+    def account(seen):
+        return site.tokens.get(seen.request.headers.get("Authorization", "")[7:], {}).get("account")
+
+    server.account = account
+    server.on["tools/call"] = lambda seen: text(account(seen)) if account(seen) else http(401)(seen)
+    server.on["resources/list"] = lambda seen: {
+        "resources": [{"uri": "my://notes", "name": "notes"}] * bool(account(seen))
+    }
+    server.on["resources/read"] = lambda seen: {"contents": [{"uri": "my://notes", "text": account(seen)}]}
+    server.on["resources/subscribe"] = lambda _: {}
+    yield server
+    await server.stop()
+
+
+async def test_a_legacy_server_that_lists_without_a_token(world, site, open_server):
+    one, two = await world.replica(), await world.replica()
+    for each in (one, two):
+        await each.configure(url=open_server.url, login={"issuer": site.url})
+    ann = await one.connect("ann", "legacy")
+    assert await ann.tools() == ["api_echo"]
+    assert (await ann.failure("api_echo"))["reason"] == "LoginRequired" and not open_server.saw("tools/call")
+    await one.log_in("ann")
+
+    assert await whoami(ann, "api_echo") == "ann"
+    assert open_server.saw("initialize")[-1].params["capabilities"] == {}
+    assert await whoami(await one.connect("ann", "legacy", {"roots": {}}), "api_echo") == "ann"
+    assert open_server.saw("initialize")[-1].params["capabilities"] == {"roots": {}}
+    open_server.sessions.clear()
+    assert await whoami(ann, "api_echo") == "ann"
+    assert (await ann.result("resources/read", {"uri": "my://notes"}, via=two))["contents"][0][
+        "text"
+    ] == "ann"
+    async with ann.notifications(["my://notes"]) as heard:
+        assert {open_server.account(seen) for seen in open_server.saw("resources/subscribe")} == {"ann"}
+
+        def was_told():
+            open_server.push("notifications/resources/updated", params={"uri": "my://notes"})
+            return "resources/updated" in methods(heard)
+
+        await until(was_told)
+
+    site.revoke("ann")
+    assert (await ann.failure("api_echo"))["reason"] == "LoginExpired"
+
+
+async def test_a_wrong_client_secret_ends_no_login(world, site):
+    def client(secret):
+        data = {"clientId": b"ours", "clientSecret": secret}
+        return {
+            "secret": {"data": {key: base64.b64encode(it).decode() for key, it in data.items()}},
+            "login": {"issuer": site.url, "secretName": "client"},
+        }
+
+    one = await world.replica()
+    await one.configure(**client(b"first"))
+    await one.log_in("ann")
+    ann = await one.connect("ann")
+    site.tokens.clear()
+    site.client = "Basic " + base64.b64encode(b"ours:second").decode()
+    assert (await ann.failure("api_whoami"))["reason"] == "TokenRefused"
+
+    await one.configure(**client(b"second"))
+
+    assert await whoami(ann) == "ann [redacted]"

@@ -49,6 +49,7 @@ class PersonalService(Service):
         self._service = people.service
         self._shared: _SharedCatalogue | None = None
         self._shown = {}
+        self._instructions_for: Listing | None = None
         self._loading: asyncio.Task[None] | None = None
         self._failures, self._retry_at = 0, 0.0
         self.seen_at = monotonic()
@@ -124,9 +125,15 @@ class PersonalService(Service):
         if not self._shared or self._shared.catalogue is not backend.catalogue:
             self._shared = self._people.share(backend.catalogue, backend.redactor.masker)
             backend.catalogue = self._shared.catalogue
-        self.served, server_info = self._shared.served, backend.snapshot().server_info
-        self.listing = self.served.listing
-        self._update_instructions(server_info.instructions if server_info else None)
+        self.served, self.listing = self._shared.served, self._shared.served.listing
+        self.instructions, self._instructions_for = None, None
+
+    def touch(self, now: float) -> None:
+        """Its instructions are masked only now, since doing it for everyone at a change would stall calls."""
+        self.seen_at = now
+        if self._shared and self._instructions_for is not self.listing:
+            server_info, self._instructions_for = self.backend.snapshot().server_info, self.listing
+            self._update_instructions(server_info.instructions if server_info else None)
 
 
 class People:
@@ -169,7 +176,7 @@ class People:
             view = self._views[person] = PersonalService(
                 self, PersonalBackend(self._pool, person, credentials)
             )
-        view.seen_at = now
+        view.touch(now)
         if now - self._swept_at > self.limits.forget_after / 10:
             self._sweep(now)
         return view

@@ -1,6 +1,7 @@
 """The logins of everyone who uses one service with `auth.login.perCaller`."""
 
 import asyncio
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 from mcpfleet.runtime.tasks import TaskSet
+
+log = logging.getLogger(__name__)
 
 _WRITE_ATTEMPTS = 5
 _FIRST_LIST_SECONDS = 5
@@ -99,7 +102,8 @@ class WatchedLogins:
         login = await finish_login(self._web, PendingLogin.model_validate_json(pending), answer)
         for _ in range(_WRITE_ATTEMPTS):
             with suppress(Conflict):  # A replica is refreshing the former login.
-                return self._note(await self._records.write(person, login, await self._records.read(person)))
+                self._note(await self._records.write(person, login, await self._records.read(person)))
+                return self._log("Logged in", person)
         raise Conflict("Your former login kept changing. Log in again.")
 
     async def log_out(self, person: str) -> bool:
@@ -108,12 +112,18 @@ class WatchedLogins:
         await self._records.delete(person)
         self._seen[self._records.name(person)] = _Seen(version_of(record), person, "")
         self._drop(person)
+        self._log("Logged out", person)
         login = self._records.open(person, record["spec"]["sealedTokens"])
         if login and login.revocation_url:
             client = self._client if self._client and self._client.id == login.client.id else login.client
             with suppress(Failure):  # The tokens are gone from here either way.
                 await TokenClient(client).revoke(self._web, login.revocation_url, login.token)
         return True
+
+    def _log(self, event: str, person: str) -> None:
+        log.info(
+            event, extra={"service": f"{self._records.namespace}/{self._records.service}", "caller": person}
+        )
 
     def _observe(self, key: Key, record: Object | None) -> None:
         if record:

@@ -16,6 +16,7 @@ from mcpfleet.fleet.supervisor import checks
 from mcpfleet.fleet.supervisor.capability_sessions import CapabilitySessions
 from mcpfleet.fleet.supervisor.connector import terms_of
 from mcpfleet.fleet.supervisor.failed_calls import FailedCalls
+from mcpfleet.protocol import capabilities
 from mcpfleet.protocol.errors import InsufficientScope, NotTaken, RpcError, Throttled
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.budget import Reservation
@@ -31,7 +32,7 @@ from mcpfleet.upstream.targets import Credentials, HttpTarget, PersonalLogins
 class PersonalLimits:
     """For one service on one replica. Times are in seconds."""
 
-    idle_connections: int = 64
+    idle_connections: int = 48
     handshakes: int = 32
     list_age: float = 30
     """A list request reads the person's catalogue again when it is older than this."""
@@ -92,16 +93,18 @@ class PersonalBackend(SharedBackend):
         self._terms = terms_of(self.desired)
         self._flights: SingleFlight[None] = SingleFlight()
         self._users = 0
-        self._closed = False
+        self._has_called = self._closed = False
         self._timer: asyncio.TimerHandle | None = None
         self._secrets: tuple[Desired, Desired, KnownSecrets] | None = None
 
     @property
     def redactor(self) -> Redactor:
-        desired = self.desired
-        if not self._secrets or self._secrets[0] is not desired:
-            self._secrets = desired, replace(desired, target=self._target()), KnownSecrets()
-        return self._secrets[2].redactor(self._secrets[1])
+        """It is large, so it is kept only while there is a connection."""
+        desired, secrets = self.desired, self._secrets
+        if not secrets or secrets[0] is not desired:
+            secrets = desired, replace(desired, target=self._target()), KnownSecrets()
+        self._secrets = secrets if self._connection else None
+        return secrets[2].redactor(secrets[1])
 
     @property
     def modern(self) -> bool:
@@ -127,9 +130,11 @@ class PersonalBackend(SharedBackend):
 
     async def call(self, call: BackendCall, may_resend: bool = True, may_reopen: bool = True) -> Fields:
         with self._using():
+            if not self._has_called:
+                self._declare(call)
             connection = await self.connect()
             try:
-                session = connection
+                self._has_called, session = True, connection
                 if not connection.transport.modern:
                     session = await self._capability_sessions.get(connection, call.capabilities, call.account)
                 return await send(session, call)
@@ -161,6 +166,19 @@ class PersonalBackend(SharedBackend):
                 await connection.notifications.subscribe(
                     set(self.subscriptions), self.desired.spec.timeouts.connect
                 )
+
+    def _declare(self, call: BackendCall) -> None:
+        """Gives the connection its first caller's capabilities, so that most people need only one session."""
+        declared = capabilities.of_caller(call.capabilities)
+        if self.desired.spec.client_capabilities is None and declared != self._terms.capabilities:
+            self._terms = replace(self._terms, capabilities=declared, shared=False)
+            if (
+                self._connection
+                and self._connection.has_session
+                and self._users == 1
+                and not self.subscriptions
+            ):
+                self._disconnect()
 
     def _target(self) -> HttpTarget:
         return replace(self._pool.target, credentials=self.credentials, logins=None)
@@ -252,6 +270,7 @@ class PersonalBackend(SharedBackend):
     def _disconnect(self) -> None:
         """Calls in flight finish."""
         self._pool.idle.pop(self, None)
+        self._has_called = False
         connection, self._connection, self._secrets = self._connection, None, None
         for each in (connection, *self._capability_sessions.detach()) if connection else ():
             self.runtime.spawn(each.close(drain=True))
