@@ -30,7 +30,7 @@ addressPolicy:
   clusterRanges: []
 
 gateway:
-  # The base URL that status.endpoint shows. Default: the Service's.
+  # The base URL that status.endpoint shows. Default: https:// and the host of ingress or httpRoute, else the Service's.
   endpoint: ""
   # Browser origins that may call it, such as https://chat.example.com.
   allowedOrigins: []
@@ -46,6 +46,41 @@ service:
   type: ClusterIP
   port: 8080
   annotations: {}
+
+# The gateway from outside the cluster, by an Ingress or by the Gateway API.
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  annotations: {}
+  tls:
+    secretName: "" # Default: the controller's own certificate.
+httpRoute:
+  enabled: false
+  # An HTTPS listener, such as [{name: public, namespace: gateways, sectionName: https}].
+  parentRefs: []
+  hostnames: []
+  annotations: {}
+  # Streams and long calls outlast a proxy's usual timeout. Set it to null if your implementation refuses it.
+  timeouts: {request: 0s}
+
+# Company sign-in. See docs/guides/sign-in.md.
+oidc:
+  issuer: ""
+  # The gateway's own client at the issuer, with the redirect URI https://HOST/oauth/callback.
+  # Empty: MCP clients register with the issuer themselves.
+  clientId: ""
+  # A Secret in the release's namespace.
+  clientSecretRef: {name: "", key: client-secret}
+  # The aud of the issuer's JWTs. Default: the gateway's URL.
+  audience: ""
+  usernameClaim: sub
+  groupsClaim: groups
+  prefix: "oidc:"
+  # Default: openid, and those of email, profile and groups that the issuer has.
+  scopes: []
+  # A ConfigMap in the release's namespace, whose ca.crt is the issuer's private CA.
+  caConfigMap: ""
 
 audit:
   # One JSON line on stdout per call or refusal.

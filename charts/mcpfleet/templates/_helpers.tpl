@@ -41,7 +41,27 @@ metadata:
 
 {{- define "mcpfleet.endpoint" -}}
 {{- $service := printf "%s://%s.%s.svc:%v" (include "mcpfleet.scheme" .) (include "mcpfleet.name" .) .Release.Namespace .Values.service.port -}}
-{{ .Values.gateway.endpoint | default $service | trimSuffix "/" }}
+{{- $host := "" -}}
+{{- if (.Values.ingress).enabled }}{{ $host = .Values.ingress.host }}{{ else if (.Values.httpRoute).enabled }}{{ $host = first (.Values.httpRoute.hostnames | default (list "")) }}{{ end -}}
+{{ .Values.gateway.endpoint | default (and $host (print "https://" $host)) | default $service | trimSuffix "/" }}
+{{- end -}}
+
+{{/* The operator's arguments for company sign-in. */}}
+{{- define "mcpfleet.oidcArgs" -}}
+{{- $oidc := .Values.oidc | default dict }}
+{{- if $oidc.issuer }}
+{{- if and $oidc.clientId (not (regexMatch "^https://[^/]+$" (include "mcpfleet.endpoint" .))) }}
+{{- fail "oidc.clientId needs the https URL at which people reach the gateway: set ingress, httpRoute or gateway.endpoint, with no path" }}
+{{- end }}
+{{- $flags := dict "issuer" $oidc.issuer "client-id" $oidc.clientId "audience" $oidc.audience "username-claim" $oidc.usernameClaim "groups-claim" $oidc.groupsClaim "prefix" $oidc.prefix "scopes" (join " " $oidc.scopes) "ca-file" (and $oidc.caConfigMap "/etc/mcpfleet/oidc/ca.crt") }}
+{{- range $flag, $value := $flags }}
+{{- if or $value (and (has $flag (list "prefix" "groups-claim")) (kindIs "string" $value)) }}
+- {{ printf "--oidc-%s=%s" $flag $value | replace "$" "$$" | toJson }}
+{{- end }}
+{{- end }}
+{{- else if or $oidc.clientId $oidc.audience }}
+{{- fail "oidc.clientId and oidc.audience need oidc.issuer" }}
+{{- end }}
 {{- end -}}
 
 {{/* Binds the operator's account to the role of the same name. Takes what mcpfleet.metadata does, and kind. */}}

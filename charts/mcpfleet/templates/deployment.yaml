@@ -74,6 +74,9 @@ spec:
             - --tls-cert=/etc/mcpfleet/tls/tls.crt
             - --tls-key=/etc/mcpfleet/tls/tls.key
             {{- end }}
+            {{- with include "mcpfleet.oidcArgs" . | trim }}
+            {{- nindent 12 . }}
+            {{- end }}
             {{- $lists := dict "namespace" .Values.namespaces "allow-address" .Values.addressPolicy.allow "deny-address" .Values.addressPolicy.deny "cluster-range" .Values.addressPolicy.clusterRanges "allow-origin" .Values.gateway.allowedOrigins "info-label" .Values.monitoring.infoLabels }}
             {{- range $flag, $items := $lists }}
             {{- range $items }}
@@ -85,6 +88,11 @@ spec:
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: MCPFLEET_MEMORY_LIMIT
               valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
+            {{- with ((.Values.oidc).clientSecretRef).name }}
+            - name: MCPFLEET_OIDC_CLIENT_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: {{ $.Values.oidc.clientSecretRef.key | default "client-secret" | quote }}}
+            {{- end }}
             # Set here so that envFrom cannot: --local would run tenants' commands in this Pod.
             - name: MCPFLEET_LOCAL
               value: "false"
@@ -125,6 +133,9 @@ spec:
             {{- if .Values.gateway.tls.secretName }}
             - {name: tls, mountPath: /etc/mcpfleet/tls, readOnly: true}
             {{- end }}
+            {{- if (.Values.oidc).caConfigMap }}
+            - {name: oidc-ca, mountPath: /etc/mcpfleet/oidc, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -135,6 +146,10 @@ spec:
         {{- with .Values.gateway.tls.secretName }}
         - name: tls
           secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with (.Values.oidc).caConfigMap }}
+        - name: oidc-ca
+          configMap: {name: {{ quote . }}}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -73,6 +73,17 @@ class BrowserSignIn(Protocol):
         """
 
 
+class SignIn(Protocol):
+    """Company sign-in: the routes by which a client gets a token, which take none themselves."""
+
+    def serves(self, path: str) -> bool: ...
+
+    async def serve(self, request: Request) -> Response: ...
+
+    def challenge(self, path: str, had_token: bool) -> str:
+        """The WWW-Authenticate header of a 401."""
+
+
 class Replicas(Protocol):
     """This process among its peers. A replica's id is `<random per start>@<base URL of its gateway>`."""
 

@@ -39,6 +39,7 @@ from mcpfleet.gateway.ports import (
     Caller,
     Refused,
     Replicas,
+    SignIn,
     Tracer,
     forbidden,
 )
@@ -79,6 +80,7 @@ class Gateway:
         tracer: Tracer | None = None,
         approvals: ApprovalStore | None = None,
         search_model: str = "",
+        sign_in: SignIn | None = None,
         catalogues: CatalogueMethods | None = None,
         make_pipeline: Callable[[PipelineParts], Pipeline] = Pipeline,
         limits: ServerLimits | None = None,
@@ -87,6 +89,7 @@ class Gateway:
         """A bridge gives its own `catalogues` and `make_pipeline`."""
         self._fleet = fleet
         self._access = access
+        self._sign_in = sign_in
         self._cors = Cors(origins)
         self._recorder = Recorder(audit, tracer)
         seal, session_states = Seal(replicas.key), SessionStates()
@@ -166,6 +169,8 @@ class Gateway:
     async def _handle(self, request: Request) -> Response:
         caller = None
         try:
+            if self._sign_in and self._sign_in.serves(request.path):
+                return await self._sign_in.serve(request)
             origin = request.headers.get("Origin")
             if origin is not None and (preflight := self._cors.check(request, origin)):
                 return preflight
@@ -307,6 +312,10 @@ class Gateway:
             error = {"code": code, "message": refused.message, "data": {"reason": reason}}
             body = {"jsonrpc": "2.0", "id": context.message.id if context else None, "error": error}
         headers = {"WWW-Authenticate": f'Bearer realm="{names.AUDIENCE}"'} if status == 401 else {}
+        if status == 401 and self._sign_in:
+            headers["WWW-Authenticate"] = self._sign_in.challenge(
+                request.path, "Authorization" in request.headers
+            )
         if status == 405 and context:
             headers["Allow"] = "POST, GET, DELETE"
         if refused.retry_after is not None:

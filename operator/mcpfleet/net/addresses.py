@@ -109,6 +109,12 @@ class AddressPolicy:
         self._deny = deny
         self._resolver = resolver
 
+    def for_strangers(self) -> "AddressPolicy":
+        """The policy for a URL that comes from no namespace. It opens none of the cluster's Services."""
+        return AddressPolicy(
+            self.local, None, self._allow, self._deny, self._resolver, self._cluster_ranges, self._claimed
+        )
+
     def trusts_name(self, namespace: str, host: str) -> bool:
         """Whether a proxy may be left to resolve this name."""
         if any(rule.matches(namespace, host, None) for rule in self._deny):

@@ -89,13 +89,23 @@ class Request:
     async def read(self) -> bytes | bytearray:
         """The next part of the body, which is empty at its end."""
         connection = self._connection
-        if self.headers.popone("Expect", "").lower() == "100-continue" and not self.complete:
-            connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self._invite_body()
         while not self.buffer and not self.complete:
             await connection.receive()
         chunk, self.buffer = self.buffer, b""
         connection.count_memory()
         return chunk
+
+    async def read_small(self, limit: int) -> bytes | None:
+        """The whole body, or None if it is over `limit`. It stays charged to the connection meanwhile."""
+        self._invite_body()
+        while not self.complete and len(self.buffer) <= limit:
+            await self._connection.receive()
+        return bytes(self.buffer) if len(self.buffer) <= limit else None
+
+    def _invite_body(self) -> None:
+        if self.headers.popone("Expect", "").lower() == "100-continue" and not self.complete:
+            self._connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def start(self, status: int, headers: Mapping[str, str], length: int | None = None) -> None:
         """Sends the head of a response whose body follows through `send` or `write_all`."""

@@ -16,6 +16,9 @@ class SingleFlight(Generic[T]):
     def __contains__(self, key: Hashable) -> bool:
         return key in self._running
 
+    def __len__(self) -> int:
+        return len(self._running)
+
     async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         return await asyncio.shield(self.start(key, work))
 

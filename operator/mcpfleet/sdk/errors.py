@@ -27,7 +27,7 @@ class ForbiddenError(McpFleetError, PermissionError):
 
 
 class UnauthenticatedError(ForbiddenError):
-    """The API server does not accept the kubeconfig's credentials."""
+    """The API server does not accept the kubeconfig's credentials, or the person has not signed in."""
 
 
 class ConflictError(McpFleetError):

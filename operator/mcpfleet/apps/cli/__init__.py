@@ -29,6 +29,8 @@ COMMANDS = {
     "deny": ("approvals", "Refuse a waiting call."),
     "import": ("importing", "Turn an MCP client's config file into manifests."),
     "token": ("token", "Print a gateway token for an agent."),
+    "signin": ("signin", "Sign in to a gateway with your company account."),
+    "signout": ("signin", "End that sign-in, and delete its tokens."),
     "connect": ("connect", "Serve an agent's tools on stdio, for a desktop client."),
     "login": ("login", "Log in to a service's server in the browser."),
     "logout": ("login", "Remove a login to a service's server."),

@@ -17,6 +17,7 @@ from mcpfleet import __version__
 from mcpfleet.api.names import DNS_LABEL, STORE_NAMESPACE
 from mcpfleet.api.search_tools import DEFAULT_MODEL
 from mcpfleet.apps.cli.options import option
+from mcpfleet.apps.cli.run_oidc import check_oidc, oidc_options
 from mcpfleet.apps.operator.settings import Address, CannotStart, Settings
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.errors import KubeError
@@ -105,6 +106,7 @@ def _many(*names: str, parse: Callable[[str], object], **settings: Any) -> Calla
 @_many("--info-label", parse=str, metavar="KEY", help="A resource label for mcpfleet_service_info.")
 @option("--tls-cert", type=_FILE, help="Serve TLS with this PEM chain, read again when it changes.")
 @option("--tls-key", type=_FILE, help="Its key.")
+@oidc_options
 @option("--audit/--no-audit", default=True, help="One JSON line on stdout for each call or refusal.")
 @option(
     "--access-ttl",
@@ -169,6 +171,7 @@ def run_command(log_level: str, log_format: str, **options: Any) -> None:
     settings = Settings(**options)
     if bool(settings.tls_cert) != bool(settings.tls_key):
         raise click.UsageError("--tls-cert and --tls-key go together.")
+    check_oidc(settings)
     configure_logs(log_level, log_format)
     with ExitStack() as stack:
         try:

@@ -66,17 +66,19 @@ def client_command(name: str, **settings: Any) -> Callable[[AsyncCommand], click
 
 
 async def _with_client(
-    params: dict[str, Any], run: Callable[[FleetClient, str], Coroutine[Any, Any, Any]]
+    params: dict[str, Any],
+    run: Callable[[FleetClient, str], Coroutine[Any, Any, Any]],
+    may_prompt: bool = True,
 ) -> Any:
     settings: dict[str, Any] = {key: params.get(key) for key in _CLIENT_OPTIONS}
-    async with FleetClient(**settings) as client:
+    async with FleetClient(**settings, may_prompt=may_prompt) as client:
         return await run(client, params.get("namespace") or client.namespace)
 
 
 def _completer(known: Callable[[FleetClient, str], Coroutine[Any, Any, list[str]]]) -> Completer:
     def complete(ctx: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
         try:
-            words = asyncio.run(within(_with_client(ctx.params, known), 5))
+            words = asyncio.run(within(_with_client(ctx.params, known, may_prompt=False), 5))
         except (McpFleetError, TimeoutError):
             return []
         return [CompletionItem(word) for word in words if word.startswith(typed)]

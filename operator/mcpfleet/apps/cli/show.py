@@ -128,7 +128,7 @@ async def _follow(
 ) -> None:
     """Shows each change, and keeps `seen` current, by uid."""
     lost = False
-    async for event, subject in client.resources.watch(agent and client.namespace_of(agent)):
+    async for event, subject in client.watch(agent):
         if event == "LOST":
             if not lost:
                 note(f"{subject}. Trying again.")

@@ -17,9 +17,13 @@ from mcpfleet.sdk._client.client import FleetClient
 )
 @option("--browser/--no-browser", default=True, help="Open the link in a browser.")
 async def ui_command(client: FleetClient, namespace: str, port: int, browser: bool) -> None:
-    """Serve the web console on this machine. It can do exactly what your kubeconfig may."""
+    """Serve the web console on this machine. It can do exactly what your kubeconfig or sign-in may."""
     client.namespace = client.namespace_of(namespace)
-    server = client.cluster.kube.login.server
+    if await client.gateway_only(client.namespace):
+        server = client.url
+        await client.tokens.prepare(client.namespace)
+    else:
+        server = client.cluster.kube.login.server
     async with AsyncExitStack() as stack:
         try:
             link = await stack.enter_async_context(serve_console(client, port, browser))

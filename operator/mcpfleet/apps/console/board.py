@@ -89,7 +89,7 @@ class Board:
         while True:
             listed = False
             try:
-                async for event, payload in self.client.resources.watch(name or None):
+                async for event, payload in self.client.watch(name or None):
                     listed = True
                     self._take(name, event, payload)
             except UnauthenticatedError as error:  # The next round reads the kubeconfig again.
@@ -109,7 +109,8 @@ class Board:
         match event:
             case "SYNC":
                 rows = {key_of(manifest): self._row(manifest) for manifest in payload}
-                listed = {name: _Scope(rows, {key_of(manifest): Writer.of(manifest) for manifest in payload})}
+                writers = {key_of(each): Writer.of(each) for each in payload if "live" not in each}
+                listed = {name: _Scope(rows, writers)}
                 self._scopes = self._scopes | listed if name else listed
             case "FORBIDDEN":
                 self._scopes[name] = _Scope(forbidden=payload)

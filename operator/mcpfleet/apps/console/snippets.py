@@ -29,8 +29,8 @@ async def snippets(client: FleetClient, agent: str) -> Json:
     client.gateway.forget(namespace)  # It may have moved since it was last found.
     with suppress(McpFleetError):  # An agent with no services has no endpoint yet.
         gateway = await client.gateway.endpoint(namespace, patience=0)
-    args = ["connect", "-n", namespace, *client.cluster.flags]
-    options = client.cluster.options
+    options = {"url": client.url} if client.url and client.tokens.signed_in else client.cluster.options
+    args = ["connect", "-n", namespace, *(word for name in options for word in (f"--{name}", options[name]))]
     if client.store_namespace != STORE_NAMESPACE:
         options["store_namespace"] = client.store_namespace
     keywords = ", ".join(f"{name}={_literal(value)}" for name, value in options.items())

@@ -93,7 +93,14 @@ class Operator:
         replicas = LeaseReplicas(kube, installation, own, key, lambda: election.leading)
         reviews = ReviewPolicy(settings.access_ttl)
         people = KubeconfigUsers(kube, reviews, installation, settings.scopes, lambda: election.leading)
-        access = KubernetesAccess(kube, reviews, self._ready, [people])
+        sign_in = None
+        if settings.oidc_issuer:
+            from mcpfleet.apps.operator.sign_in import company_sign_in
+
+            sign_in = company_sign_in(settings, kube, installation, key, election, reviews, self._policy)
+        access = KubernetesAccess(
+            kube, reviews, self._ready, [people, *(sign_in.authenticators if sign_in else ())]
+        )
         fleet = Fleet(
             self._policy, settings.public_url, settings.store_namespace, MemoryPool(settings.memory_limit)
         )
@@ -123,6 +130,8 @@ class Operator:
             tracer=self._tracer,
             approvals=approvals,
             search_model=settings.search_model,
+            sign_in=sign_in.resource if sign_in else None,
+            browser=sign_in.browser if sign_in else None,
         )
         export_lost_lines("audit", lambda: audit.lost if audit else 0)
         export_lost_lines("log", lambda: log_sink().lost)
@@ -138,7 +147,7 @@ class Operator:
             stack.callback(audit.close)
         stack.push_async_callback(controller.close)
         stack.push_async_callback(replicas.leave)
-        parts = (controller, approvals, replicas, replicas.informer, certificate)
+        parts = (controller, approvals, replicas, replicas.informer, certificate, sign_in and sign_in.store)
         await stack.enter_async_context(
             self._running(*(part.run() for part in parts if part), *people.loops())
         )

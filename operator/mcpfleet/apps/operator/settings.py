@@ -1,7 +1,7 @@
 """The options of `mcpfleet run`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network, ip_address
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,6 +54,15 @@ class Settings:
     image_pull_policy: str
     pod_template: dict[str, Any] | None
     openshift: bool
+    oidc_issuer: str | None
+    oidc_audience: str | None
+    oidc_username_claim: str
+    oidc_groups_claim: str
+    oidc_prefix: str
+    oidc_scopes: str | None
+    oidc_client_id: str | None
+    oidc_client_secret: str | None = field(repr=False)
+    oidc_ca_file: Path | None
 
     @property
     def scopes(self) -> list[str]:

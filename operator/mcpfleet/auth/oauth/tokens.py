@@ -40,6 +40,7 @@ class Token(Private):
     refresh: str | None = Field(None, repr=False)
     renew_at: float
     expires_at: float | None = None
+    id_token: str | None = Field(None, repr=False, exclude=True)
 
     def without_refresh(self) -> "Token":
         return self.model_copy(update={"refresh": None})
@@ -60,6 +61,7 @@ class Token(Private):
 class _Granted(Private):
     access_token: str = Field(pattern=_ACCESS_TOKEN)
     refresh_token: str | None = None
+    id_token: str | None = None
     expires_in: float | None = Field(None, ge=0)
 
 
@@ -99,8 +101,10 @@ async def require_available(web: Web, url: str) -> None:
 
 
 class TokenClient:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, openid: bool = False) -> None:
+        """With `openid`, tokens keep the ID token that they came with."""
         self._client = client
+        self._openid = openid
         # No issuer publishes which method a client was registered with, so the last that worked goes first.
         self._methods = ["client_secret_basic", "client_secret_post"] if client.secret else ["none"]
 
@@ -134,6 +138,7 @@ class TokenClient:
                     refresh=granted.refresh_token or parameters.get("refresh_token"),
                     renew_at=asked_at + RENEW_AFTER * (granted.expires_in or ASSUMED_LIFETIME),
                     expires_at=asked_at + granted.expires_in if granted.expires_in else None,
+                    id_token=granted.id_token if self._openid else None,
                 )
             failure = refusal(reply, f"The token request to {bare(endpoint)}", hidden)
             code = failure.code if isinstance(failure, Denied) else None

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -16,10 +17,11 @@ from mcpfleet.api.names import State, to_label
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.cluster import Cluster
-from mcpfleet.sdk._client.gateway import GatewayClient
+from mcpfleet.sdk._client.gateway import GatewayClient, base_url
 from mcpfleet.sdk._client.manifests import Manifests
 from mcpfleet.sdk._client.pins import approved_definitions, pin_patch, same_definition, unpin_patch
 from mcpfleet.sdk._client.resources import Resources
+from mcpfleet.sdk._client.sign_in import SignInTokens
 from mcpfleet.sdk._client.tokens import GatewayTokens
 from mcpfleet.sdk._client.tools import ToolClient
 from mcpfleet.sdk.results import CheckResult, ToolInfo, ToolResult
@@ -41,7 +43,10 @@ class FleetClient:
         ca_file: str | None = None,
         store_namespace: str | None = None,
         environ: Mapping[str, str] = os.environ,
+        may_prompt: bool = True,
     ) -> None:
+        """Without `may_prompt`, it never opens a browser for company sign-in."""
+
         def setting(given: str | None, variable: str) -> str | None:
             return given or environ.get(f"MCPFLEET_{variable}") or None
 
@@ -49,8 +54,17 @@ class FleetClient:
         self.store_namespace = setting(store_namespace, "STORE_NAMESPACE") or names.STORE_NAMESPACE
         self.cluster = Cluster(setting(kubeconfig, "KUBECONFIG"), setting(context, "CONTEXT"))
         token = token if token_file else setting(token, "TOKEN")
-        self.tokens = GatewayTokens(self.cluster, token, setting(token_file, "TOKEN_FILE"))
-        self.gateway = GatewayClient(self.cluster, self.tokens, url, setting(ca_file, "CA_FILE"))
+        token_file, self.ca_file = setting(token_file, "TOKEN_FILE"), setting(ca_file, "CA_FILE")
+        self.url = url and base_url(url)
+        self._pasted = re.search(f"/agents/({names.DNS_LABEL})/", url or "")
+        self.tokens: GatewayTokens
+        if self.url and not (
+            token or token_file or setting(kubeconfig, "KUBECONFIG") or setting(context, "CONTEXT")
+        ):
+            self.tokens = SignInTokens(self.cluster, self.url, self.ca_file, may_prompt)
+        else:
+            self.tokens = GatewayTokens(self.cluster, token, token_file)
+        self.gateway = GatewayClient(self.cluster, self.tokens, url, self.ca_file)
         self.resources = Resources(self.cluster)
         self.manifests = Manifests(self.resources, self.gateway, self.tokens)
         self._tools = ToolClient(self.gateway)
@@ -59,7 +73,9 @@ class FleetClient:
 
     @cached_property
     def namespace(self) -> str:
-        """The default agent."""
+        """The default agent. A person who has only an endpoint's URL means that endpoint's."""
+        if self._pasted and (self.tokens.signed_in or not self.cluster.configured):
+            return self._pasted[1]
         return self.cluster.kube.namespace if self.cluster.configured else "default"
 
     async def __aenter__(self) -> Self:
@@ -85,6 +101,26 @@ class FleetClient:
         if agent is None:
             return await self.manifests.everywhere([self.store_namespace, self.namespace])
         return await self.manifests.within(self.namespace_of(agent))
+
+    async def watch(self, agent: str | None) -> AsyncIterator[tuple[str, Any]]:
+        """As `Resources.watch`. Those who have only the gateway get a SYNC every few seconds."""
+        namespace = agent and self.namespace_of(agent)
+        try:
+            async for event in self.resources.watch(namespace):
+                yield event
+        except (errors.ForbiddenError, errors.UnavailableError):
+            if not await self.gateway_only(namespace or self.namespace):
+                raise
+        async for event in self.manifests.poll(namespace, self.namespace):
+            yield event
+
+    async def gateway_only(self, namespace: str) -> bool:
+        """Whether the user has the gateway's URL, and no kubeconfig that belongs with it."""
+        if self.url and not self.cluster.configured:
+            return True
+        with suppress(errors.McpFleetError):
+            await self.tokens.prepare(namespace)
+        return self.tokens.signed_in
 
     async def list_services(self, agent: str | None, store_view: bool = False) -> list[ServiceInfo]:
         return [self.info(manifest, store_view) for manifest in await self.list_manifests(agent)]

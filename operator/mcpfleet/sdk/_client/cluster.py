@@ -55,10 +55,6 @@ class Cluster:
         return {name: value for name, value in options.items() if value}
 
     @property
-    def flags(self) -> list[str]:
-        return [word for name, value in self.options.items() for word in (f"--{name}", value)]
-
-    @property
     def kube(self) -> Kube:
         if isinstance(loaded := self._load(), ConfigError):
             raise errors.UnavailableError(loaded.message)

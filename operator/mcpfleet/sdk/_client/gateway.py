@@ -49,7 +49,7 @@ class GatewayClient:
     ) -> None:
         self._cluster = cluster
         self._tokens = tokens
-        self._url = url and _base_url(url)
+        self._url = url and base_url(url)
         self._tls: ssl.SSLContext | bool = _trusting(ca_file) if ca_file else True
         self._connect_seconds = connect_seconds
         self._found: dict[str, str] = {}
@@ -83,6 +83,8 @@ class GatewayClient:
         self, namespace: str, method: str, path: str, timeout: float | None = _LIST_SECONDS
     ) -> Any:
         """The `data` of a REST response."""
+        if path != _INDEX:
+            await self._tokens.prepare(namespace)
         async with _within(timeout), await self.send(namespace, path, method, {}) as response:
             body = await refusals.json_body(response)
         if response.status != 200 or "data" not in body:
@@ -124,6 +126,7 @@ class GatewayClient:
     async def list_all(self, namespace: str, method: str, key: str, service: str | None = None) -> list[Json]:
         items: list[Json] = []
         params: Json = {}
+        await self._tokens.prepare(namespace)
         while True:
             async with _within(_LIST_SECONDS):
                 page = await self.rpc(namespace, method, params, service)
@@ -214,12 +217,12 @@ async def _within(seconds: float | None) -> AsyncIterator[None]:
         raise errors.WaitTimeoutError(f"The gateway did not answer within {seconds:g}s.") from None
 
 
-def _base_url(text: str) -> str:
+def base_url(text: str) -> str:
     with suppress(ValueError):
         url = URL(text.strip())
         if url.scheme in ("http", "https") and url.host and url == url.origin().with_path(url.path):
             # People often paste an agent's whole endpoint.
-            return re.sub(r"/agents/[^/]+/mcp$", "", str(url).rstrip("/"))
+            return re.sub(r"/agents/[^/]+(/services/[^/]+|/search)?/mcp$", "", str(url).rstrip("/"))
     raise errors.InvalidError("The gateway's URL is http(s)://HOST[:PORT][/PATH], with no user or query.")
 
 

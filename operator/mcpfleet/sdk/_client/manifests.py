@@ -1,7 +1,7 @@
 """Reading services: the API server says what is declared, and the gateway how it is doing right now."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from mcpfleet.sdk._client.resources import Resources
 from mcpfleet.sdk._client.tokens import GatewayTokens
 
 _LIVE_SECONDS = 5
+_POLL_SECONDS = 10
 _NAMESPACES_AT_ONCE = 16
 
 
@@ -34,7 +35,7 @@ class Manifests:
         try:
             stored = await self.stored(namespace, name)
         except (errors.ForbiddenError, errors.UnavailableError):
-            if self._tokens.minted:
+            if await self._needs_cluster(namespace):
                 raise
             served: Object = await self._served(namespace, f"/agents/{namespace}/services/{to_label(name)}")
             return served
@@ -47,7 +48,7 @@ class Manifests:
         try:
             stored = await self._resources.list(namespace)
         except (errors.ForbiddenError, errors.UnavailableError):
-            if self._tokens.minted:
+            if await self._needs_cluster(namespace):
                 raise
             return list(await self._served(namespace, f"/agents/{namespace}/services"))
         try:
@@ -61,10 +62,10 @@ class Manifests:
         try:
             return await self._resources.list(None)
         except errors.UnavailableError:
-            if self._tokens.minted:
+            if await self._needs_cluster(likely[-1]):
                 raise
         except errors.ForbiddenError:
-            if self._tokens.minted:
+            if await self._needs_cluster(likely[-1]):
                 if (readable := await self._readable(likely)) is None:
                     raise
                 return readable
@@ -82,6 +83,26 @@ class Manifests:
             listed = [item["metadata"] for item in await self._resources.list(namespace)]
             known = [service_name(item["name"], item.get("annotations", {})) for item in listed]
         return errors.not_found(f"service in {namespace}", name, known)
+
+    async def poll(self, namespace: str | None, own: str) -> AsyncIterator[tuple[str, Any]]:
+        """SYNC with the gateway's manifests, again and again, or LOST while it is away."""
+        path = f"/agents/{namespace}/services" if namespace else "/store/services"
+        yield "SYNC", await self._served(namespace or own, path)
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                yield "SYNC", await self._served(namespace or own, path)
+            except (errors.UnavailableError, errors.InterruptedCallError, errors.WaitTimeoutError) as error:
+                yield "LOST", str(error)
+
+    async def _needs_cluster(self, namespace: str) -> bool:
+        """Whether the token comes from the API server too, so that the gateway cannot stand in for it."""
+        try:
+            await self._tokens.prepare(namespace)
+        except errors.ForbiddenError:
+            if not self._tokens.minted:
+                raise
+        return self._tokens.minted
 
     async def _served(self, namespace: str, path: str) -> Any:
         return await self._gateway.rest(namespace, "GET", f"{path}?as=manifest")

@@ -21,6 +21,9 @@ _REREAD_SECONDS = 60.0
 
 
 class GatewayTokens:
+    signed_in = False
+    """Whether the token comes from company sign-in."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -44,6 +47,9 @@ class GatewayTokens:
     def minted(self) -> bool:
         """False when the caller brings one token for every namespace."""
         return not (self._given or self._file)
+
+    async def prepare(self, namespace: str) -> None:
+        """Does what may wait for a person, so that no request's time limit counts that wait."""
 
     async def get(self, namespace: str) -> str:
         if self._given:

@@ -11,6 +11,8 @@ routes = web.RouteTableDef()
 @routes.get("/api/session")
 async def session(request: web.Request) -> web.Response:
     client = request.app[CLIENT]
+    if await client.gateway_only(client.namespace):
+        return answer({"cluster": client.url, "agent": client.namespace})
     login = client.cluster.kube.login
     return answer({"cluster": login.context or login.server, "agent": client.namespace})
 

@@ -1,0 +1,1 @@
+"""Company sign-in: the gateway as a protected resource of an OpenID Connect issuer."""
