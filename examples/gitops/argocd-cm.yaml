@@ -17,7 +17,8 @@ data:
     local gate = (obj.metadata.annotations or {})["mcpfleet.dev/gate"] == "Accepted" and "Accepted" or "Ready"
     -- Argo CD's own Suspended would hold a sync up for ever.
     local passed = holds[gate] or holds.Suspended
-    if passed then
+    -- A failed rolling update is both Ready and Stalled.
+    if passed and not (gate == "Ready" and holds.Stalled) then
       return {status = "Healthy", message = passed.message}
     end
     if holds.Stalled then

@@ -32,18 +32,23 @@ def two_free_ports():
 
 
 class Pod(Program):
-    def __init__(self, folder, command, spec=None, env=None):
+    def __init__(self, folder, command, spec=None, env=None, address=None, digest=None):
         self.home = folder / "shim"
         self.home.mkdir(parents=True)
         os.mkfifo(self.home / "control")
         (self.home / "tee").symlink_to(shutil.which("tee"))
         script = shutil.copy(Path(bridge.__file__).with_name("shim.sh"), self.home)
         self._shim_args = ["bash", "-p", script, *command], folder / "server.log", os.environ | (env or {})
-        port = two_free_ports()
-        options = {"shim": self.home, "token-digest": token_digest(TOKEN), "host": "127.0.0.1", "port": port}
+        self.host, port = address or ("127.0.0.1", two_free_ports())
+        options = {
+            "shim": self.home,
+            "token-digest": digest or token_digest(TOKEN),
+            "host": self.host,
+            "port": port,
+        }
         flags = [f"--{name}={value}" for name, value in (options | {"spec": json.dumps(spec or {})}).items()]
         super().__init__("bridge", [*MCPFLEET, "bridge", *flags], folder, port)
-        self.url = f"http://127.0.0.1:{port}/mcp"
+        self.url = f"http://{self.host}:{port}/mcp"
         self.target = HttpTarget(self.url, "agent", {"Authorization": f"Bearer {TOKEN}"}, bridged=True)
 
     def __enter__(self):
@@ -58,7 +63,7 @@ class Pod(Program):
         self.shim = Child(*self._shim_args)
 
     def probe(self, path):
-        return answers_ok(HTTPConnection("127.0.0.1", self.port + 1, timeout=60), path)
+        return answers_ok(HTTPConnection(self.host, self.port + 1, timeout=60), path)
 
     def ready(self):
         return self.probe("/started")

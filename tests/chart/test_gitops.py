@@ -62,6 +62,12 @@ def test_argo_cd_on_each_state(state):
         assert argo_health(in_state(state, accepted=False, annotations=GATE))[0] == ARGO[state]
 
 
+def test_argo_cd_on_a_failed_rolling_update():
+    resource = in_state(State.WARNING)
+    resource["status"]["conditions"].append({"type": "Stalled", "status": "True", "message": "A typo."})
+    assert argo_health(resource) == ("Degraded", "A typo.")
+
+
 def test_argo_cd_before_the_operator_has_seen_it():
     assert argo_health({"metadata": {"generation": 1}})[0] == "Progressing"
 

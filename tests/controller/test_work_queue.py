@@ -8,7 +8,9 @@ from mcpfleet.auth.oauth.keyring import Keyring
 from mcpfleet.controller.events import Events
 from mcpfleet.controller.local import LocalServers
 from mcpfleet.controller.reconciler import Reconciler
+from mcpfleet.controller.replicas import LeaseReplicas
 from mcpfleet.controller.resolver import Resolver
+from mcpfleet.controller.scaling.scaler import Scaler
 from mcpfleet.controller.sources import LoginSecrets, Sources
 from mcpfleet.controller.status import StatusWriter
 from mcpfleet.fleet.registry import Fleet
@@ -83,8 +85,10 @@ async def test_a_failed_apply_is_shown_and_tried_again(kube, namespace, witness,
 
     policy, queue = AddressPolicy(local=True), WorkQueue("reconcile", longest_backoff=0.01)
     fleet, keyring = FailingTwice(policy), Keyring(policy, LoginSecrets(kube), lambda: False)
-    resolver = Resolver(Sources(kube, [], queue.add), keyring, LocalServers(queue), None)
-    election = LeaderElector(kube, Installation(namespace.name, "test"), "own@url")
+    election = LeaderElector(kube, installation := Installation(namespace.name, "test"), "own@url")
+    replicas = LeaseReplicas(kube, installation, "own@url", b"k" * 32, lambda: False)
+    scaler = Scaler(kube, fleet, replicas, lambda: False, queue, Events(kube))
+    resolver = Resolver(Sources(kube, [], queue.add), keyring, LocalServers(queue), None, scaler)
     reconciler = Reconciler(queue, fleet, resolver, StatusWriter(kube, fleet, election, Events(kube)))
     key = namespace.name, "one"
     async with working(queue, reconciler.reconcile):

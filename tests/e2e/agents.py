@@ -94,7 +94,11 @@ class Agent:
         files = {path.name: path.read_text() for path in (PLAIN_SERVER, PROGRAMS / "web.py")}
         self.namespace.put("v1", "ConfigMap", "programs", data=files)
         if pod:
-            restricted(self.namespace).kubectl("apply", "-f", EXAMPLES / "agent.yaml")
+            restricted(self.namespace)
+            self.add_example()
+
+    def add_example(self):
+        self.kubectl("apply", "-f", EXAMPLES / "agent.yaml")
 
     def add_pod(self, name):
         *_, pod = yaml.safe_load_all((EXAMPLES / "agent.yaml").read_text())

@@ -147,3 +147,4 @@ if __name__ == "__main__":
     for install in (control_plane_programs, node_programs, tools.helm):
         install()
     tools.debian_program("docker-registry")
+    tools.npm_packages(tools.EVERYTHING)

@@ -34,7 +34,7 @@ class Replica:
     def __init__(self, kube, namespace, image, leading, **settings):
         self.kube, self.namespace, self.leading = kube, namespace, leading
         self.wanted, self.targets, self.queue = {}, {}, WorkQueue("reconcile")
-        self.stack = AsyncExitStack()
+        self.rollouts, self.stack = {}, AsyncExitStack()
         settings = PodSettings(image, operator_namespace="mcpfleet", **settings)
         self.workloads = Workloads(
             kube,
@@ -54,7 +54,7 @@ class Replica:
         await self.queue.run(reconcile)
 
     def again(self, key):
-        self.targets[key[1]] = self.workloads.apply(self.wanted[key[1]])
+        self.targets[key[1]], self.rollouts[key[1]] = self.workloads.apply(self.wanted[key[1]])
 
     def declare(self, name, spec, **fields):
         resource = self.namespace.apply(name, spec)

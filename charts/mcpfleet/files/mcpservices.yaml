@@ -456,6 +456,20 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 description: Merged over the server's Pod template. The server's container is named server.
                 x-kubernetes-map-type: atomic
+              replicas:
+                description: 'How many Pods run the server. More than one needs session: Stateless. Default: 1.'
+                maximum: 100
+                minimum: 1
+                type: integer
+              scaleToZeroAfter:
+                maxLength: 20
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 100ms to 24h, with its unit, such as 30s or 1m30s
+                  rule: self.matches('^([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('100ms')
+                    && duration(self) <= duration('24h')
+                description: With no call for this long, the server stops. It stays listed, and a call starts it
+                  and waits.
               serviceRef:
                 properties:
                   namespace:
@@ -869,6 +883,15 @@ spec:
             - fieldPath: .port
               message: port needs command or image
               rule: '!has(self.port) || (has(self.command) || has(self.image))'
+            - fieldPath: .scaleToZeroAfter
+              message: scaleToZeroAfter needs command or image
+              rule: '!has(self.scaleToZeroAfter) || (has(self.command) || has(self.image))'
+            - fieldPath: .replicas
+              message: replicas needs command or image
+              rule: '!has(self.replicas) || (has(self.command) || has(self.image))'
+            - fieldPath: .replicas
+              message: 'more than one replica needs session: Stateless'
+              rule: '!has(self.replicas) || self.replicas == 1 || (has(self.session) && self.session == ''Stateless'')'
             - fieldPath: .path
               message: path needs port
               rule: '!has(self.path) || has(self.port)'

@@ -69,7 +69,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "mcpfleet.metadata" $role }}
 rules:
-  # Which replica writes, which are alive, and which holds a caller's session.
+  # Which replica writes, which are alive, which holds a caller's session, and which use a server.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch, delete]}
   # Dry runs, which show that the API server refuses a forged McpToken.
   - {apiGroups: [mcpfleet.dev], resources: [mcptokens], verbs: [create]}
@@ -80,6 +80,8 @@ rules:
     verbs: [get, patch]
   # Kubernetes asks for this right on the Role of a binding that is changed.
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles], resourceNames: [{{ include "mcpfleet.name" . }}-proxy], verbs: [bind]}
+  # The encrypted catalogues of servers that are scaled to zero.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
   # The first replica makes the signing key. RBAC cannot narrow create by name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   # The others read it.

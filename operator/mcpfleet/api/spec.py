@@ -121,7 +121,12 @@ _SPEC_RULES = rules(
     ),
     *(
         rule(f"!has(self.{name}) || {_RUNS}", f"{name} needs command or image", name)
-        for name in ("args", "workingDir", "podTemplate", "port")
+        for name in ("args", "workingDir", "podTemplate", "port", "scaleToZeroAfter", "replicas")
+    ),
+    rule(
+        "!has(self.replicas) || self.replicas == 1 || (has(self.session) && self.session == 'Stateless')",
+        "more than one replica needs session: Stateless",
+        "replicas",
     ),
     rule("!has(self.path) || has(self.port)", "path needs port", "path"),
     rule(f"!has(self.headers) || {_HTTP}", "headers need url or port; a stdio server takes env", "headers"),
@@ -206,6 +211,10 @@ class McpServiceSpec(Model):
     """The path of the MCP endpoint, when port is set."""
     pod_template: FreeForm | None = None
     """Merged over the server's Pod template. The server's container is named server."""
+    replicas: int = Field(1, ge=1, le=100)
+    """How many Pods run the server. More than one needs session: Stateless."""
+    scale_to_zero_after: Duration | None = None
+    """With no call for this long, the server stops. It stays listed, and a call starts it and waits."""
 
     service_ref: ServiceRef | None = None
     """Another namespace's service to offer to this agent. Its owner must grant the call right."""

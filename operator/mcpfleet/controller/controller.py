@@ -11,7 +11,9 @@ from mcpfleet.controller.events import Events
 from mcpfleet.controller.handlers import Handlers
 from mcpfleet.controller.local import LocalServers
 from mcpfleet.controller.reconciler import Reconciler
+from mcpfleet.controller.replicas import LeaseReplicas
 from mcpfleet.controller.resolver import Lends, Resolver
+from mcpfleet.controller.scaling.scaler import Scaler
 from mcpfleet.controller.sources import LoginSecrets, Sources
 from mcpfleet.controller.status import StatusWriter
 from mcpfleet.controller.workloads.manager import Workloads
@@ -42,6 +44,7 @@ class Controller:
         policy: AddressPolicy,
         address_index: AddressIndex,
         election: LeaderElector,
+        replicas: LeaseReplicas,
         make_runner: Callable[[WorkQueue], Workloads | LocalServers],
         lends: Lends,
         after_kopf_starts: Callable[[], None],
@@ -55,7 +58,8 @@ class Controller:
         self._runner = make_runner(self._queue)
         self._keyring = Keyring(policy, LoginSecrets(kube), lambda: election.leading, personal=(kube, seal))
         self.writer = StatusWriter(kube, fleet, election, self.events)
-        self._resolver = Resolver(self._sources, self._keyring, self._runner, lends)
+        self._scaler = Scaler(kube, fleet, replicas, lambda: election.leading, self._queue, self.events)
+        self._resolver = Resolver(self._sources, self._keyring, self._runner, lends, self._scaler)
         self._reconciler = Reconciler(self._queue, fleet, self._resolver, self.writer)
         self._informers = [*self._sources.informers, *address_index.informers]
 
@@ -79,6 +83,7 @@ class Controller:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._queue.run(self._reconciler.reconcile))
             tasks.create_task(self.events.run())
+            tasks.create_task(self._scaler.run())
             for informer in self._informers:
                 tasks.create_task(informer.run())
             if isinstance(self._runner, Workloads):

@@ -5,7 +5,7 @@ import os
 import shutil
 import socket
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.inputs import Inputs
@@ -20,7 +20,7 @@ from mcpfleet.upstream.transports.process import Process
 
 _ENGINE_VARIABLES = ("DOCKER_", "CONTAINER_", "CONTAINERS_", "XDG_", "DBUS_SESSION_BUS_ADDRESS")
 _SUSPENDED = Blocked("Suspended", "The server is stopped.", accepted=True)
-_STARTING = Blocked("Starting", "Waiting for the server to listen on its port.", accepted=True)
+_STARTING = Blocked("Starting", "Waiting for the server to listen on its port.", accepted=True, pending=True)
 
 
 def local_process(spec: McpServiceSpec, inputs: Inputs, host_port: int | None = None) -> Process:
@@ -58,12 +58,21 @@ class _LocalServer:
 class LocalServers:
     """Keeps servers with a `port` running. A stdio process belongs to its connection instead."""
 
+    defaults = None
+    """Nothing but its spec decides what a server runs."""
+
     def __init__(self, queue: WorkQueue) -> None:
         self._queue = queue
         self._servers: dict[Key, _LocalServer] = {}
         self._stopping = TaskSet()
 
-    def serve(self, desired: Desired, inputs: Inputs, _digest: str) -> Target | Blocked:
+    def serve(self, desired: Desired, inputs: Inputs, _digest: str) -> Desired:
+        if desired.activation == "":
+            self.remove(desired.key)
+            return desired
+        return replace(desired, target=self._target(desired, inputs))
+
+    def _target(self, desired: Desired, inputs: Inputs) -> Target | Blocked:
         key, spec = desired.key, desired.spec
         if not spec.port or desired.suspended:
             self.remove(key)
@@ -117,7 +126,7 @@ class LocalServers:
 
     async def _announce(self, key: Key, server: _LocalServer) -> None:
         while server.trouble:
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0.05)
             with suppress(OSError):
                 _, writer = await asyncio.open_connection("127.0.0.1", server.port)
                 writer.close()

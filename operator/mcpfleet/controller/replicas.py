@@ -65,7 +65,7 @@ class LeaseReplicas:
             kube, LEASE, installation.namespace, self._on_presence, labels=installation.selector("replica")
         )
         self._kube = kube
-        self._installation = installation
+        self.installation = installation
         self._leading = leading
         self._seen: dict[str, tuple[str, float]] = {}
         """By Lease name: its holder, and when we last saw it renewed."""
@@ -76,13 +76,13 @@ class LeaseReplicas:
         return [holder for holder, at in self._seen.values() if holder != self.own and not self._lapsed(at)]
 
     async def claim(self, name: str) -> tuple[str, bool]:
-        lease = self._installation.lease("claim", name, self.own, ORPHAN_SECONDS)
+        lease = self.installation.lease("claim", name, self.own, ORPHAN_SECONDS)
         try:
             while True:
                 if held := await self._find_claim(name):
                     return holder_of(held), False
                 with ignoring(409):  # Another replica was quicker.
-                    await self._kube.promptly(self._kube.create(LEASE, self._installation.namespace, lease))
+                    await self._kube.promptly(self._kube.create(LEASE, self.installation.namespace, lease))
                     return self.own, True
         except KubeError as error:
             log.warning("Cannot claim a session: %s", error)
@@ -126,7 +126,7 @@ class LeaseReplicas:
 
     async def sweep_claims(self, orphan_seconds: float = ORPHAN_SECONDS) -> None:
         live, now = {self.own, *await self.peers()}, time.monotonic()
-        installation = self._installation
+        installation = self.installation
         claims = await self._kube.list(LEASE, installation.namespace, labels=installation.selector("claim"))
         orphans = {claim["metadata"]["uid"]: claim for claim in claims if holder_of(claim) not in live}
         self._orphaned_at = {uid: self._orphaned_at.get(uid, now) for uid in orphans}
@@ -135,11 +135,11 @@ class LeaseReplicas:
                 await self._delete(claim)
 
     async def _find_claim(self, name: str) -> Object | None:
-        key = key_of(self._installation.lease("claim", name, "", 0))
+        key = key_of(self.installation.lease("claim", name, "", 0))
         return await self._kube.promptly(self._kube.find(LEASE, *key))
 
     def _presence(self) -> Object:
-        return self._installation.lease(
+        return self.installation.lease(
             "replica", self.own.partition("@")[0], self.own, self._presence_seconds
         )
 
@@ -156,7 +156,7 @@ class LeaseReplicas:
 
     async def _delete_lapsed(self) -> None:
         for name in [name for name, (_, seen_at) in self._seen.items() if self._lapsed(seen_at)]:
-            await self._kube.delete(LEASE, self._installation.namespace, name)
+            await self._kube.delete(LEASE, self.installation.namespace, name)
 
     async def _delete(self, lease: Object) -> None:
         await self._kube.delete(LEASE, *key_of(lease), preconditions={"uid": lease["metadata"]["uid"]})

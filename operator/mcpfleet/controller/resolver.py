@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from mcpfleet.api.credentials import Credential
 from mcpfleet.api.names import GROUP, PLURAL
 from mcpfleet.auth.oauth.keyring import Keyring
 from mcpfleet.controller.inputs import Inputs, references
 from mcpfleet.controller.local import LocalServers
 from mcpfleet.controller.resource import UNRESOLVED, UnusableSpec
+from mcpfleet.controller.scaling.scaler import Scaler
 from mcpfleet.controller.sources import Sources
 from mcpfleet.controller.workloads.manager import Workloads
 from mcpfleet.controller.workloads.workload import template_references
@@ -39,14 +41,24 @@ def _not_granted(namespace: str, name: str, borrower: str) -> Blocked:
     )
 
 
+def _hiding(desired: Desired, inputs: Inputs, credentials: tuple[Credential, ...]) -> Desired:
+    return replace(desired, secrets=tuple(sorted(inputs.secrets - {""})), credentials=credentials)
+
+
 class Resolver:
     def __init__(
-        self, sources: Sources, keyring: Keyring, runner: Workloads | LocalServers, lends: Lends
+        self,
+        sources: Sources,
+        keyring: Keyring,
+        runner: Workloads | LocalServers,
+        lends: Lends,
+        scaler: Scaler,
     ) -> None:
         self._sources = sources
         self._keyring = keyring
         self._runner = runner
         self._lends = lends
+        self._scaler = scaler
         self._reconnects: Counter[Key] = Counter()
 
     async def resolve(self, desired: Desired) -> tuple[Desired, float | None]:
@@ -69,6 +81,7 @@ class Resolver:
         self._reconnects.pop(key, None)
         self._sources.use(key, set())
         self._keyring.forget(key)
+        self._scaler.forget(key)
         self._runner.remove(key)
 
     async def _borrow(self, desired: Desired, owner: Key) -> tuple[Desired, float | None]:
@@ -88,6 +101,7 @@ class Resolver:
         objects = dict(zip(wanted, found, strict=True))
 
         if not runs:
+            self._scaler.forget(key)
             self._runner.remove(key)
         if not spec.auth:
             self._keyring.forget(key)
@@ -96,17 +110,17 @@ class Resolver:
             inputs.read_variables()
             credentials = inputs.credentials(mounted)
             if runs:
-                target = self._runner.serve(desired, inputs, inputs.digest(mounted))
-            else:
-                auth_secret = objects[SECRET, spec.auth.secret_name(key[1])] if spec.auth else None
-                target = self._url_target(desired, inputs, auth_secret)
+                digest = inputs.digest(mounted)
+                scaled = await self._scaler.resolve(desired, digest, self._runner.defaults)
+                return self._runner.serve(_hiding(scaled, inputs, credentials), inputs, digest)
+            auth_secret = objects[SECRET, spec.auth.secret_name(key[1])] if spec.auth else None
+            target = self._url_target(desired, inputs, auth_secret)
         except UnusableSpec:
             self._keyring.forget(key)
             if runs:
                 self._runner.lacks_inputs(desired)
             raise
-        secrets = tuple(sorted(inputs.secrets - {""}))
-        return replace(desired, target=target, secrets=secrets, credentials=credentials)
+        return _hiding(replace(desired, target=target), inputs, credentials)
 
     def _url_target(
         self, desired: Desired, inputs: Inputs, auth_secret: Object | None

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from mcpfleet.api import names
 from mcpfleet.api.credentials import Credential
 from mcpfleet.api.spec import McpServiceSpec
+from mcpfleet.fleet.demand import Demand
+from mcpfleet.upstream.catalogue import Catalogue
+from mcpfleet.upstream.server_info import ServerInfo
 from mcpfleet.upstream.targets import HttpTarget, Target
 
 Key = tuple[str, str]
@@ -22,6 +25,22 @@ class Blocked:
     """True when waiting will not help: the state is unreachable rather than initializing."""
     accepted: bool = False
     """True when the config is usable and the trouble lies elsewhere, as with a Pod that is starting."""
+    pending: bool = False
+    """True when the server is on its way, so that calls wait for it."""
+
+
+@dataclass(frozen=True, eq=False)
+class StoredCatalogue:
+    """What a server offered when it last ran."""
+
+    catalogue: Catalogue
+    server_info: ServerInfo
+    transport_type: names.TransportType
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaledToZero(Blocked):
+    stored: StoredCatalogue
 
 
 @dataclass(frozen=True)
@@ -45,6 +64,14 @@ class Desired:
     """Every value from a Secret. None of them may reach status, events or logs."""
     credentials: tuple[Credential, ...] = field(default=(), repr=False)
     """The credentials that its server is given. None of them may reach a caller either."""
+    demand: Demand | None = None
+    """Where use is recorded, if the server scales to zero."""
+    activation: str | None = None
+    """Names the present run of such a server, and is empty while it is stopped."""
+    proven: bool = False
+    """Whether such a server was healthy with this spec and these Secrets before it was stopped."""
+    rollout: Blocked | None = None
+    """Why Pods of an earlier spec still take the calls."""
 
     @property
     def key(self) -> Key:
@@ -57,8 +84,13 @@ class Desired:
     @property
     def starting(self) -> bool:
         """Its Pod or process is on its way."""
-        target = self.target
-        return isinstance(target, Blocked) and target.accepted and not (target.stalled or self.suspended)
+        target = self.rollout or self.target
+        return type(target) is Blocked and target.accepted and not (target.stalled or self.suspended)
+
+    @property
+    def pending(self) -> bool:
+        """Calls wait for its server."""
+        return isinstance(self.target, Blocked) and self.target.pending and not self.suspended
 
     @property
     def ready_at(self) -> float | None:

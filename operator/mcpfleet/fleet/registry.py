@@ -143,7 +143,7 @@ class Fleet:
             terms = on_loan(desired, owner.desired if owner else None)
             if owner and owner.desired.spec.service_ref:
                 owner = None  # A borrowed service cannot be lent on.
-        usable = not isinstance(terms.target, Blocked) and not terms.suspended
+        usable = terms.pending or not (isinstance(terms.target, Blocked) or terms.suspended)
         shares = owner is not None and usable and terms.spec.session is SessionMode.STATELESS
         service = former = self._services.get(desired.key)
         if service and service.owner is owner and service.uses_owners_backend == shares:

@@ -40,6 +40,9 @@ class Observed(NamedTuple):
         health = self.snapshot.health
         if self.problem and health.ready:
             return State.WARNING, self.problem.reason, self.problem.message
+        if (rollout := self.desired.rollout) and health.ready:
+            state = State.INITIALIZING if rollout.pending else State.WARNING
+            return state, rollout.reason, self.explain(rollout.message, True)
         return health.state, health.reason, self.explain(health.message, health.failing)
 
 
@@ -85,7 +88,7 @@ def status_of(
             state_entered_time=_time(health.entered),
             response_time_ms=health.response_time_ms and round(health.response_time_ms, 2),
             last_response_time_ms=health.last_response_time_ms and round(health.last_response_time_ms, 2),
-            error_message=message if health.failing or problem else None,
+            error_message=message if health.failing or problem or desired.rollout else None,
             disconnect_reason=None if connected else health.reason,
             service_name=name,
             agent_id=agent,
@@ -110,6 +113,10 @@ def _conditions(observed: Observed, redactor: Redactor) -> list[Condition]:
     state, reason, message = observed.verdict()
     health, target, drifted = snapshot.health, snapshot.desired.target, view.drifted if view else ()
     found = [(kind, holds, reason, message) for kind, holds in CONDITIONS[state].items()]
+    if desired.rollout and state is State.WARNING and not desired.rollout.pending:
+        found.append(
+            ("Stalled", True, reason, message)
+        )  # Calls work, but Flux must report the change as failed.
     if isinstance(target, Blocked) and not target.accepted:
         found.append(("Accepted", False, target.reason, explain(target.message, True)))
     elif health.reason in CANNOT_WORK and health.state is State.UNREACHABLE:

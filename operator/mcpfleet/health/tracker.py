@@ -16,6 +16,7 @@ STABLE_AFTER = 10.0
 """A connection lost sooner than this does not reset the backoff, or a crash loop would spin."""
 HISTORY = 30
 SMOOTHING = 0.3
+SCALED_TO_ZERO, SCALING_UP = "ScaledToZero", "ScalingUp"
 
 
 class Health:
@@ -130,6 +131,16 @@ class Health:
     def idle(self) -> None:
         if self.state is State.HEALTHY:
             self._move(Trigger.PASSED, "Idle", "Closed while unused. The next call reconnects.")
+
+    def scaled_to_zero(self, message: str) -> None:
+        if self.state in (State.DISCONNECTING, State.DISCONNECTED):
+            self.reset()
+        self.reconnect_attempts = self.consecutive_failures = self._short_connections = 0
+        self.response_time_ms = self.impairment = None
+        self._move(Trigger.PASSED, SCALED_TO_ZERO, message)
+
+    def scaling_up(self) -> None:
+        self._move(Trigger.PASSED, SCALING_UP, "Starting for a call, which waits.")
 
     def reset(self) -> None:
         self.reconnect_attempts = self.consecutive_failures = self._short_connections = 0

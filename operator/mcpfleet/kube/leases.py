@@ -7,7 +7,7 @@ from typing import Literal
 from mcpfleet.api.names import GROUP
 from mcpfleet.kube.kinds import Object
 
-Role = Literal["leader", "replica", "claim", "signin"]
+Role = Literal["leader", "replica", "claim", "signin", "activation"]
 
 
 def micro_time() -> str:

@@ -1,6 +1,6 @@
 """Runs in an agent's Pod, as a client that never retries.
 
-`caller.py NAMESPACE TOOL ARGUMENTS` prints the HTTP status and the reply to one call.
+`caller.py NAMESPACE TOOL ARGUMENTS [COUNT]` prints the HTTP status and reply of each simultaneous call.
 `caller.py NAMESPACE TOOL,TOOL` calls those echo tools until stdin closes, and prints a line for each call.
 """
 
@@ -9,6 +9,7 @@ import json
 import select
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
@@ -60,6 +61,9 @@ def call_steadily(namespace, tools):
 if __name__ == "__main__":
     namespace, tool, *arguments = sys.argv[1:]
     if arguments:
-        print(json.dumps(call(connect(), namespace, tool, json.loads(arguments[0]))))
+        given, count = json.loads(arguments[0]), int(arguments[1]) if arguments[1:] else 1
+        with ThreadPoolExecutor(count) as pool:
+            for outcome in pool.map(lambda _: call(connect(), namespace, tool, given), range(count)):
+                print(json.dumps(outcome))
     else:
         call_steadily(namespace, tool.split(","))

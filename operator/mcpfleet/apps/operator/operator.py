@@ -112,6 +112,7 @@ class Operator:
             self._policy,
             self._address_index,
             election,
+            replicas,
             make_runner,
             access.lends,
             self._take_signals,

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from mcpfleet.api.base import format_duration
 from mcpfleet.controller.workloads.pod import BRIDGE
-from mcpfleet.controller.workloads.workload import Workload
+from mcpfleet.controller.workloads.workload import REVISION, Workload
 from mcpfleet.fleet.desired import Blocked
 from mcpfleet.kube.kinds import Object
 
@@ -18,7 +18,7 @@ _CLOCK_SLACK = 15  # Between a container's end and the kubelet's report that the
 
 
 def _trouble(reason: str, message: str, stalled: bool = False) -> Blocked:
-    return Blocked(reason, message, stalled, accepted=True)
+    return Blocked(reason, message, stalled, accepted=True, pending=reason == "PodStarting" and not stalled)
 
 
 def _condition(body: Object, kind: str) -> Object:
@@ -28,6 +28,10 @@ def _condition(body: Object, kind: str) -> Object:
 
 def _unix(timestamp: str | None) -> float:
     return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0
+
+
+def revision_of(body: Object) -> str:
+    return str(body["metadata"].get("annotations", {}).get(REVISION, ""))
 
 
 def is_ready(pod: Object) -> bool:
@@ -68,7 +72,7 @@ def diagnose(workload: Workload, pod: Object, now: float) -> Blocked | None:
         return None
     if now < since + workload.spec.timeouts.startup:
         return trouble or _trouble("PodStarting", f"The Pod {pod['metadata']['name']} is starting.")
-    return replace(trouble or _overdue(workload, pod), stalled=True)
+    return replace(trouble or _overdue(workload, pod), stalled=True, pending=False)
 
 
 def _in_scheduling(pod: Object) -> Blocked | None:
@@ -76,7 +80,8 @@ def _in_scheduling(pod: Object) -> Blocked | None:
     if scheduled.get("status") != "False":
         return None
     advice = "Add capacity, or change the resources, volumes or placement in podTemplate."
-    return _trouble("Unschedulable", f"No node can run the Pod. {advice} {scheduled.get('message', '')}")
+    trouble = _trouble("Unschedulable", f"No node can run the Pod. {advice} {scheduled.get('message', '')}")
+    return replace(trouble, pending=True)  # An autoscaler may be adding a node.
 
 
 def _in_container(container: Object, unready_since: float) -> Blocked | None:

@@ -2,14 +2,22 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from mcpfleet.controller.inputs import Inputs
-from mcpfleet.controller.workloads.diagnosis import diagnose, is_ready, readiness_changed_at, without_pod
+from mcpfleet.controller.workloads.diagnosis import (
+    diagnose,
+    is_ready,
+    readiness_changed_at,
+    revision_of,
+    without_pod,
+)
 from mcpfleet.controller.workloads.manifests import KINDS
 from mcpfleet.controller.workloads.observed import Observed
 from mcpfleet.controller.workloads.pod import Build
-from mcpfleet.controller.workloads.workload import REVISION, PodSettings, Workload, token_digest
+from mcpfleet.controller.workloads.rollout import TERMS, Rollout, Terms, progress
+from mcpfleet.controller.workloads.workload import PodSettings, Workload, token_digest
 from mcpfleet.controller.workloads.writer import WorkloadWriter
 from mcpfleet.fleet.desired import Blocked, Desired, Key
 from mcpfleet.kube import kinds
@@ -52,6 +60,7 @@ class Workloads:
         self._wanted: dict[Key, Workload] = {}
         self._unwanted: set[Key] = set()
         self._refusals: dict[Key, Blocked] = {}
+        self._rollouts: dict[Key, Rollout] = {}
         # One namespace's slow registry must not take every worker.
         self._queue = WorkQueue("write the workload of", workers_per_namespace=8, longest_backoff=30)
         # A pause lets the informers see our writes, and slows any fight with another controller.
@@ -64,18 +73,35 @@ class Workloads:
         for key in (*self._wanted, *self._unwanted):
             self._queue.add(key)
 
-    def serve(self, desired: Desired, inputs: Inputs | None, digest: str | None) -> HttpTarget | Blocked:
+    @property
+    def defaults(self) -> object:
+        """What decides how a server runs, besides its spec."""
+        return self._settings.runner_image, self._settings.pod_template
+
+    def serve(self, desired: Desired, inputs: Inputs | None, digest: str | None) -> Desired:
         asked = desired.namespace, desired.name, desired.uid, desired.spec, desired.suspended
-        return self.apply(Workload(*asked, desired.restarted_at, inputs.headers() if inputs else {}, digest))
+        given = inputs.headers() if inputs else {}, digest, desired.activation
+        workload = Workload(*asked, desired.restarted_at, *given, desired.secrets, desired.credentials)
+        target, update = self.apply(workload)
+        if desired.activation == "" and self._settings.image:
+            return desired
+        if rollout := self._rollouts.get(desired.key):  # Older Pods still have their credentials.
+            secrets = {secret for terms in rollout.revisions for secret in terms.secrets}
+            credentials = {credential for terms in rollout.revisions for credential in terms.credentials}
+            desired = replace(desired, secrets=tuple(sorted(secrets)), credentials=tuple(sorted(credentials)))
+        return replace(desired, target=target, rollout=update)
 
     def lacks_inputs(self, desired: Desired) -> None:
         """A Pod whose Secret has gone is left as it is, but can still be suspended."""
         self.serve(desired, None, None)
 
-    def apply(self, workload: Workload) -> HttpTarget | Blocked:
-        """Raises `KubeError` until every kind of object has been listed in the workload's namespace."""
+    def apply(self, workload: Workload) -> tuple[HttpTarget | Blocked, Blocked | None]:
+        """The target, and the progress of any rolling update.
+
+        Raises `KubeError` until every kind of object has been listed in the workload's namespace.
+        """
         if not self._settings.image:
-            return _NO_IMAGE
+            return _NO_IMAGE, None
         if informer := self._observed.unsynced(workload.namespace):
             raise informer.error or KubeError(0, f"The {informer.kind.plural} have not been listed yet.")
         key = workload.key
@@ -84,38 +110,58 @@ class Workloads:
             self._unwanted.discard(key)
             self._refusals.pop(key, None)
             self._queue.add(key)
-        if workload.suspended:
-            return Blocked("Suspended", "The Deployment is scaled to zero.", accepted=True)
+        if workload.suspended or workload.activation == "":
+            return Blocked("Suspended", "The Deployment is scaled to zero.", accepted=True), None
+        if not workload.rolling:
+            self._rollouts.pop(key, None)
+        elif workload.inputs is not None:
+            revision, terms = workload.revision(self._key, self._settings), Terms.of(workload, self._key)
+            self._rollouts.setdefault(key, Rollout()).record(revision, terms, self._pods(key))
         return self._target(workload)
 
     def remove(self, key: Key) -> None:
         wanted = self._wanted.pop(key, None)
+        self._rollouts.pop(key, None)
         self._refusals.pop(key, None)
         self._writer.forget(key)
         if wanted or self._has_objects(key) or self._observed.unsynced(key[0]):
             self._unwanted.add(key)
             self._queue.add(key)
 
-    def _target(self, workload: Workload) -> HttpTarget | Blocked:
-        revision = workload.revision(self._key, self._settings)
-        refusal = self._refusals.get(workload.key)
-        pod = self._newest(kinds.POD, workload.key, revision)
-        if not pod:
-            return refusal or without_pod(workload, self._newest(kinds.DEPLOYMENT, workload.key, revision))
-        now = time.time()
-        if trouble := diagnose(workload, pod, now):
-            left = readiness_changed_at(pod) + workload.spec.timeouts.startup - now
+    def _target(self, workload: Workload) -> tuple[HttpTarget | Blocked, Blocked | None]:
+        key, revision = workload.key, workload.revision(self._key, self._settings)
+        pods, deployment = self._pods(key), self._deployment(workload)
+        current = [pod for pod in pods if revision_of(pod) == revision]
+        trouble = self._refusals.get(key)
+        if not current:
+            made = deployment if deployment and revision_of(deployment) == revision else None
+            trouble = trouble or without_pod(workload, made)
+        elif not all(map(is_ready, current)):
+            left = readiness_changed_at(current[-1]) + workload.spec.timeouts.startup - time.time()
             if left > 0:
-                self._reconcile.add(workload.key, after=left + 0.1)
-        return refusal or trouble or self._address(workload, pod)
+                self._reconcile.add(key, after=left + 0.1)
+        rollout = self._rollouts.get(key)
+        ready = [pod for pod in pods if is_ready(pod)] if rollout and workload.inputs is not None else []
+        if not (rollout and ready):
+            trouble = trouble or diagnose(workload, current[-1], time.time())
+            return trouble or self._address(workload, current[-1:]), None
+        if all(revision_of(pod) == revision for pod in ready):
+            return self._address(workload, ready), trouble and progress(trouble)
+        if not trouble:
+            trouble, seconds = rollout.of_a_new_pod(workload, current[-1])
+            if seconds:
+                self._reconcile.add(key, after=seconds + 0.1)
+        if all(rollout.can_call(pod, revision, deployment) for pod in ready):
+            return self._address(workload, ready), progress(trouble)
+        return trouble or progress(None), None
 
-    def _address(self, workload: Workload, pod: Object) -> HttpTarget:
+    def _address(self, workload: Workload, pods: list[Object]) -> HttpTarget:
         origin = f"http://{workload.object_name}.{workload.namespace}.svc:{workload.port}"
         reach = partial(
             HttpTarget,
             namespace=workload.namespace,
-            incarnation=pod["metadata"]["uid"],
-            ready_at=readiness_changed_at(pod) if is_ready(pod) else None,
+            incarnation=" ".join(pod["metadata"]["uid"] for pod in pods),
+            ready_at=readiness_changed_at(pods[-1]) if is_ready(pods[-1]) else None,
         )
         if workload.bridged:
             headers = {"Authorization": f"Bearer {workload.token(self._key)}"}
@@ -123,15 +169,18 @@ class Workloads:
         spec = workload.spec
         return reach(origin + spec.path, headers=workload.headers, transport=spec.chosen_transport)
 
-    def _newest(self, kind: kinds.Kind, key: Key, revision: str) -> Object | None:
-        current = [
-            body
-            for body in self._observed.of(kind, key).values()
-            if body["metadata"].get("annotations", {}).get(REVISION) == revision
-            and "deletionTimestamp" not in body["metadata"]
-            and body["status"].get("phase") not in ("Failed", "Succeeded")
+    def _pods(self, key: Key) -> list[Object]:
+        """Those that are not ending, oldest first."""
+        live = [
+            pod
+            for pod in self._observed.of(kinds.POD, key).values()
+            if "deletionTimestamp" not in pod["metadata"]
+            and pod["status"].get("phase") not in ("Failed", "Succeeded")
         ]
-        return max(current, key=lambda body: str(body["metadata"]["creationTimestamp"]), default=None)
+        return sorted(live, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]))
+
+    def _deployment(self, workload: Workload) -> Object | None:
+        return self._observed.of(kinds.DEPLOYMENT, workload.key).get(workload.object_name)
 
     def _has_objects(self, key: Key) -> bool:
         return any(self._observed.of(kind, key) for kind in KINDS)
@@ -166,12 +215,16 @@ class Workloads:
         if workload is None:
             self._writer.forget(key)
             await self._writer.delete(key)
-        elif workload.suspended:
-            await self._writer.suspend(workload)
+        elif workload.suspended or workload.activation == "":
+            await self._writer.scale_to_zero(workload)
         elif workload.inputs is not None:
             revision = workload.revision(self._key, self._settings)
             digest = token_digest(workload.token(self._key))
-            await self._writer.run(workload, Build(self._settings, revision, digest))
+            build, pods = Build(self._settings, revision, digest), self._pods(key)
+            if rollout := self._rollouts.get(key):
+                terms = rollout.annotation(pods, self._deployment(workload))
+                build = replace(build, serving=any(map(is_ready, pods)), annotations={TERMS: terms})
+            await self._writer.run(workload, build)
 
     def _set_refusal(self, key: Key, refusal: Blocked | None) -> None:
         before = self._refusals.pop(key, None)

@@ -32,11 +32,12 @@ def manifests(workload: Workload, build: Build) -> dict[Kind, Object]:
     deployment = _deployment(workload, build)
     template_hash = names.short_hash(json.dumps(deployment["template"], sort_keys=True))
     annotations = {REVISION: build.revision, OWN_IMAGE: build.settings.image, TEMPLATE_HASH: template_hash}
+    annotations |= build.annotations
     if build.image_config:
         annotations[IMAGE_CONFIG] = build.image_config.model_dump_json()
     return {
         kinds.NETWORK_POLICY: {"metadata": metadata, "spec": _network_policy(workload, build)},
-        kinds.SERVICE: {"metadata": metadata, "spec": _service(workload)},
+        kinds.SERVICE: {"metadata": metadata, "spec": _service(workload, build)},
         kinds.DEPLOYMENT: {"metadata": metadata | {"annotations": annotations}, "spec": deployment},
     }
 
@@ -98,21 +99,28 @@ def _tcp(*ports: int) -> list[Object]:
     return [{"protocol": "TCP", "port": port} for port in ports]
 
 
-def _service(workload: Workload) -> Object:
-    return {
+def _service(workload: Workload, build: Build) -> Object:
+    # A session, and a call that waits for its caller's input, exist in one Pod alone.
+    affinity = {
+        "sessionAffinity": "ClientIP",
+        "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 86400}},
+    }
+    return (affinity if workload.rolling else {}) | {
         "type": "ClusterIP",
         "selector": workload.labels,
         "ports": [{"name": "mcp", "protocol": "TCP", "port": workload.port, "targetPort": workload.port}],
         # The operator judges health itself, and asks the bridge of an unready Pod what is wrong.
-        "publishNotReadyAddresses": True,
+        # Beside a Pod that is ready, an unready one must get no calls.
+        "publishNotReadyAddresses": not (workload.rolling and build.serving),
     }
 
 
 def _deployment(workload: Workload, build: Build) -> Object:
+    rolling = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}}
     return {
-        "replicas": 1,
+        "replicas": workload.spec.replicas,
         "paused": False,
-        "strategy": {"type": "Recreate"},
+        "strategy": rolling if workload.rolling else {"type": "Recreate"},
         "revisionHistoryLimit": 1,
         "selector": {"matchLabels": workload.labels},
         "template": pod_template(workload, build),

@@ -26,7 +26,7 @@ class Observed:
         self._services: dict[tuple[Kind, Key], Key] = {}
 
     def of(self, kind: Kind, service: Key) -> dict[str, Object]:
-        """By name, without their specs."""
+        """By name, without their specs. A Deployment has its `replicas`."""
         return self._objects.get((kind, service), {})
 
     def unsynced(self, namespace: str) -> Informer | None:
@@ -45,6 +45,8 @@ class Observed:
             metadata = {field: value for field, value in body["metadata"].items() if field != "managedFields"}
             service = self._services[kind, key] = (namespace, metadata["labels"][SERVICE_LABEL])
             kept = {"metadata": metadata, "status": body.get("status", {})}
+            if kind is kinds.DEPLOYMENT:
+                kept["replicas"] = body["spec"].get("replicas")
             self._objects.setdefault((kind, service), {})[name] = kept
         for affected in {before, service}:
             if affected:

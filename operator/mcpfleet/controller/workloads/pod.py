@@ -3,7 +3,7 @@
 import json
 import re
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mcpfleet.api.expand import escape
 from mcpfleet.api.spec import McpServiceSpec
@@ -41,6 +41,10 @@ class Build:
     revision: str
     token_digest: str
     image_config: ImageConfig | None = None
+    serving: bool = False
+    """Whether any of its Pods is ready."""
+    annotations: dict[str, str] = field(default_factory=dict)
+    """More annotations for the Deployment."""
 
 
 def pod_template(workload: Workload, build: Build) -> Object:
@@ -98,9 +102,9 @@ def _defaults(workload: Workload, settings: PodSettings) -> Object:
     template = deepcopy(settings.pod_template)
     if not workload.bridged:
         for spec in objects_at(template, "spec"):
-            for field, name in (("containers", BRIDGE), ("initContainers", _SHIM)):
-                if spec.get(field):
-                    spec[field] = [each for each in objects_at(spec, field) if each.get("name") != name]
+            for kind, name in (("containers", BRIDGE), ("initContainers", _SHIM)):
+                if spec.get(kind):
+                    spec[kind] = [each for each in objects_at(spec, kind) if each.get("name") != name]
     return template
 
 

@@ -11,8 +11,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from mcpfleet.api import names
+from mcpfleet.api.credentials import Credential
 from mcpfleet.api.references import EnvFrom
-from mcpfleet.api.spec import McpServiceSpec
+from mcpfleet.api.spec import McpServiceSpec, SessionMode
 from mcpfleet.kube.kinds import Object
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
@@ -64,6 +65,10 @@ class Workload:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     inputs: Any = field(default="", repr=False)
     """Changes with the Secrets and ConfigMaps that the Pod reads. None while one is missing."""
+    activation: str | None = None
+    """With `scaleToZeroAfter`, the run that its Pods belong to. It is empty while none may run."""
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    credentials: tuple[Credential, ...] = field(default=(), repr=False)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -78,6 +83,12 @@ class Workload:
     @property
     def bridged(self) -> bool:
         return self.spec.port is None
+
+    @property
+    def rolling(self) -> bool:
+        """Whether a new Pod starts beside the old one. A lone Pod's volume may not attach to two nodes."""
+        claims = any(objects_at(self.spec.pod_template, "spec.volumes.persistentVolumeClaim"))
+        return self.spec.session is SessionMode.STATELESS and (self.spec.replicas > 1 or not claims)
 
     @property
     def port(self) -> int:
@@ -106,7 +117,12 @@ class Workload:
         facts = ["revision", self.uid, spec, bridge, runner, self.restarted_at, self.inputs]
         if settings.pod_template:
             facts.append(settings.pod_template)
+        if self.activation:
+            facts.append(self.activation)
         return _signed(key, facts)[:16]
+
+    def signed(self, key: bytes, facts: list[Any]) -> str:
+        return _signed(key, ["terms", self.uid, facts])
 
 
 def _signed(key: bytes, facts: list[Any]) -> str:

@@ -62,9 +62,9 @@ class WorkloadWriter:
             for kind in stale:
                 await self._apply(kind, workload, bodies[kind], found[kind])
 
-    async def suspend(self, workload: Workload) -> None:
+    async def scale_to_zero(self, workload: Workload) -> None:
         """Needs nothing from the spec, so that a service whose config is broken can be stopped too."""
-        if deployment := self._ours(kinds.DEPLOYMENT, workload):
+        if (deployment := self._ours(kinds.DEPLOYMENT, workload)) and deployment["replicas"]:
             patch = {"metadata": {"uid": deployment["metadata"]["uid"]}, "spec": {"replicas": 0}}
             async with self._slots:
                 if self._leading():

@@ -17,7 +17,7 @@ def on_loan(borrower: Desired, owner: Desired | None) -> Desired:
         target = Blocked("InvalidConfig", message, stalled=True)
     elif owner.suspended:
         target = Blocked("OwnerSuspended", "Its owner has suspended the shared service.", accepted=True)
-    elif isinstance(owner.target, Blocked):
+    elif isinstance(owner.target, Blocked) and not owner.pending:
         target = replace(owner.target, message=OWNERS_TROUBLE, accepted=True)
     else:
         annotations = {
@@ -27,8 +27,14 @@ def on_loan(borrower: Desired, owner: Desired | None) -> Desired:
         }
         # A new key is a new process behind a bridge.
         key = sha256(repr((borrower.key, borrower.uid, borrower.restarted_at)).encode()).hexdigest()[:32]
-        return replace(owner, target=own_process(owner.target, key), annotations=annotations)
+        reached = (
+            replace(owner.target, message=_OWNER_IS_STOPPED)
+            if isinstance(owner.target, Blocked)
+            else own_process(owner.target, key)
+        )
+        return replace(owner, target=reached, annotations=annotations)
     return replace(borrower, target=target)
 
 
+_OWNER_IS_STOPPED = "The shared service is not running yet. A call waits for it."
 OWNERS_TROUBLE = "The shared service has trouble. Its owner's status has the details."

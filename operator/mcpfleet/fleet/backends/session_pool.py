@@ -69,6 +69,10 @@ class SessionPool:
         """Counts `close_all`, which also applies to connections that are still opening."""
         self._sweep: asyncio.TimerHandle | None = None
 
+    @property
+    def in_use(self) -> bool:
+        return bool(self._sessions or self._opening)
+
     def get(self, key: str) -> CallerBackend | None:
         return self._sessions.get(key)
 

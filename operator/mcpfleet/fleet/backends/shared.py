@@ -5,6 +5,7 @@ from typing import Protocol
 from mcpfleet.api.status import McpServiceStatus
 from mcpfleet.fleet.backends.base import BackendCall, Snapshot, send
 from mcpfleet.fleet.backends.session_pool import SessionPool
+from mcpfleet.fleet.demand import Demand
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.redaction import Redactor
 from mcpfleet.fleet.runtime import FleetRuntime
@@ -37,17 +38,29 @@ class SharedBackend:
         """`stored` is the status that an earlier operator wrote for the same spec."""
         if stored:
             self.health.restore(stored)
+        self._report_use(None, self.desired.demand)
         self._supervisor.start()
 
     def configure(self, desired: Desired) -> None:
         if _session_terms(self.desired) != _session_terms(desired):
             self.sessions.close_all()
+        self._report_use(self.desired.demand, desired.demand)
         self._supervisor.configure(desired)
 
     def close(self) -> None:
         """Calls in flight finish."""
         self.sessions.close_all()
+        self._report_use(self.desired.demand, None)
         self._supervisor.dismiss()
+
+    def _report_use(self, before: Demand | None, demand: Demand | None) -> None:
+        if before:
+            before.users.discard(self._in_use)
+        if demand:
+            demand.users.add(self._in_use)
+
+    def _in_use(self) -> bool:
+        return self.sessions.in_use or bool(self._supervisor.subscriptions)
 
     @property
     def desired(self) -> Desired:

@@ -35,6 +35,8 @@ class Cataloguer:
         self._rested_at = clock()
         """The earliest time at which the CPU share allows another read."""
         self._failed_reads = 0
+        self._stored = False
+        """A stored catalogue never stands in for a list that fails, or pins would pass unchecked."""
 
     def due(self, connection: Connection) -> bool:
         timed = self._notified_reread_at if connection.notifications.heard else self.reread_at
@@ -61,19 +63,32 @@ class Cataloguer:
         self.problem, self.refreshed_at = None, desired.refreshed_at
         self.reservation.keep(0)
 
+    def restore(self, catalogue: Catalogue, desired: Desired) -> bool:
+        """Takes the stored catalogue of a server that is scaled to zero. False if there is no room for it."""
+        self.refreshed_at = desired.refreshed_at
+        if not self.reservation.grow(catalogue.size):
+            return False
+        self.reservation.keep(catalogue.size)
+        self._stored = True
+        if catalogue != self.catalogue:
+            self.catalogue = catalogue
+        return True
+
     async def read(
         self, connection: Connection, desired: Desired, interval: float, others: Sequence[Connection] = ()
     ) -> None:
         """`others` are further sessions with the server. What only they list is added."""
         self.postpone()
         try:
-            catalogue = await checks.read(connection, desired.spec, self.catalogue, self.reservation)
-            if catalogue.timed_out and connection.excused() and self.catalogue:
+            previous = None if self._stored else self.catalogue
+            catalogue = await checks.read(connection, desired.spec, previous, self.reservation)
+            if catalogue.timed_out and connection.excused() and previous:
                 return
             for other in others:
                 with suppress(Failure), closing(Reservation(self.reservation.budget)) as reservation:
                     merged = catalogue.plus(await checks.read(other, desired.spec, catalogue, reservation))
                     catalogue = merged if self.reservation.grow(merged.size) else catalogue
+            self._stored = False
             if catalogue != self.catalogue:  # Listeners compare by identity first.
                 self.catalogue = catalogue
         finally:

@@ -1,6 +1,6 @@
 """A connection test that shows how far it got."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from time import monotonic
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from mcpfleet.fleet.supervisor.connector import terms_of
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.budget import Reservation
+from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
 from mcpfleet.upstream.entries import KINDS
@@ -43,6 +44,9 @@ class _NoWatcher:
 
 async def diagnose(supervisor: Supervisor) -> list[Step]:
     """An HTTP server gets a connection of its own. A process is tested as it runs: a second might clash."""
+    if supervisor.desired.demand:
+        with suppress(Failure, TimeoutError):
+            await within(supervisor.acquire(), supervisor.desired.spec.timeouts.startup)
     target, spec = supervisor.desired.target, supervisor.desired.spec
     if isinstance(target, Blocked) or supervisor.desired.suspended:
         return [Step("config", False, f"{supervisor.health.reason}: {supervisor.health.message}")]

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Protocol
 
 from mcpfleet.api.names import TransportType
-from mcpfleet.fleet.desired import Blocked, Desired
+from mcpfleet.fleet.desired import Blocked, Desired, ScaledToZero
 from mcpfleet.fleet.redaction import KnownSecrets, Redactor
 from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.supervisor.capability_sessions import CapabilitySessions
@@ -16,7 +16,7 @@ from mcpfleet.fleet.supervisor.cataloguer import Cataloguer
 from mcpfleet.fleet.supervisor.connector import Connector, check_settings
 from mcpfleet.fleet.supervisor.failed_calls import RUN, FailedCalls, Layer
 from mcpfleet.health.machine import CANNOT_WORK
-from mcpfleet.health.tracker import Health
+from mcpfleet.health.tracker import SCALED_TO_ZERO, SCALING_UP, Health
 from mcpfleet.protocol.errors import NotTaken, RpcError, SessionLost, Throttled, excerpt
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
@@ -27,6 +27,12 @@ from mcpfleet.upstream.server_info import ServerInfo
 from mcpfleet.upstream.targets import HttpTarget
 
 log = logging.getLogger(__name__)
+
+_STARTING = ("PodStarting", "Starting")
+_NOT_ROUTED = ("ConnectionRefused", "ConnectionFailed", "ConnectionLost", "DnsFailure")
+_ATTEMPTS_UNTIL_ROUTED = 8
+"""A Service follows its Pods with a delay, so calls wait through this many attempts that reach no Pod."""
+_NO_ROOM = Failure("CatalogueTooLarge", "This namespace has no room for the stored catalogue.")
 
 
 class Down(Failure):
@@ -58,6 +64,9 @@ class Supervisor:
         self.transport_type: TransportType | None = None
         self.sessions = CapabilitySessions(self)
         self._connector = Connector(self)
+        self._changed: asyncio.Event | None = None
+        """Exists while a call waits for the server to start."""
+        self._dismissed = False
         self._secrets = KnownSecrets()
         self._noise = KeyedRateLimiter(per_second=0.2, burst=10)
         self._secret_reads = KeyedRateLimiter(per_second=0.2, burst=1)
@@ -90,6 +99,15 @@ class Supervisor:
         if self.desired.suspended:
             self.health.suspend()
             self._connector.stop()
+        elif isinstance(target, ScaledToZero):
+            self.server_info, self.transport_type = target.stored.server_info, target.stored.transport_type
+            self.health.scaled_to_zero(target.message)
+            if not self.cataloguer.restore(target.stored.catalogue, self.desired):
+                self.health.impaired(_NO_ROOM)
+            self._connector.stop()
+        elif isinstance(target, Blocked) and self._scaling_up:
+            self.health.scaling_up()
+            self._connector.stop()
         elif isinstance(target, Blocked):
             self.health.blocked(Failure(target.reason, target.message), target.stalled)
             self._connector.stop()
@@ -98,16 +116,27 @@ class Supervisor:
             self._connector.start()
             self.publish()
 
+    @property
+    def _scaling_up(self) -> bool:
+        """A server that was healthy when it stopped stays so while it starts, until something goes wrong."""
+        desired = self.desired
+        on_its_way = not isinstance(desired.target, Blocked) or desired.target.reason in _STARTING
+        return desired.proven and on_its_way and self.health.reason in (SCALED_TO_ZERO, SCALING_UP)
+
     def configure(self, desired: Desired) -> None:
         before, self.desired = self.desired, desired
         self._secrets.rotate(before, desired)
         edited = (before.generation, before.spec) != (desired.generation, desired.spec)
         told = before.restarted_at != desired.restarted_at or before.suspended != desired.suspended
         moved = before.target != desired.target or before.spec.handshake != desired.spec.handshake
-        if told or moved or (edited and not self.connection):
+        moved |= before.activation != desired.activation
+        if told or moved or ((edited or before.proven != desired.proven) and not self.connection):
             only_credentials = isinstance(desired.target, HttpTarget) and not (told or edited)
+            only_credentials &= not isinstance(before.target, Blocked)
             connectable = not desired.suspended and not isinstance(desired.target, Blocked)
-            if connectable and not (only_credentials and self.health.ready):
+            if connectable and self._scaling_up:
+                self.health.scaling_up()
+            elif connectable and not (only_credentials and self.health.ready):
                 self.health.reset()
             return self.start()
         if check_settings(before) != check_settings(desired):
@@ -120,9 +149,12 @@ class Supervisor:
             self._connector.retry_by(monotonic())
         if self._connector.monitor:
             self._connector.monitor.reschedule()
+        if self.settled and not desired.starting:
+            self.restarted_at = desired.restarted_at  # A rolling update can end with no new connection.
         self.publish()
 
     def dismiss(self) -> None:
+        self._dismissed = True
         self.cataloguer.reservation.close()
         self.health.suspend()
         self._connector.stop()
@@ -138,14 +170,31 @@ class Supervisor:
     # Calls.
 
     async def acquire(self) -> Connection:
-        """Returns the connection. If there is none, it first makes one attempt without the backoff."""
-        if not self.connection:
+        """Returns the connection. If there is none, it first makes one attempt without the backoff.
+
+        It starts a server that is scaled to zero, and waits for one that is starting.
+        """
+        while True:
+            if self.desired.demand:
+                await self.desired.demand.hold()
+            if connection := self._connector.connection:
+                return connection
+            if self.desired.pending and not self._dismissed:
+                self._changed = self._changed or asyncio.Event()
+                await self._changed.wait()
+                continue
             await self._connector.try_now()
-        if self.connection:
-            return self.connection
+            if not self.connection and (self._dismissed or not (self.desired.pending or self._not_routed)):
+                break
         if self.health.reason == "RateLimited":
             raise Throttled(self.health.reason, self.health.message, self.runtime.limits.attempt_gap)
         raise Down(self.health.reason, self.health.message)
+
+    @property
+    def _not_routed(self) -> bool:
+        desired, health = self.desired, self.health
+        ours = isinstance(desired.target, HttpTarget) and bool(desired.spec.command or desired.spec.image)
+        return ours and health.reason in _NOT_ROUTED and health.reconnect_attempts < _ATTEMPTS_UNTIL_ROUTED
 
     def call_succeeded(self, connection: Connection | None, caller: str = "") -> None:
         """`connection` is None for a caller's own connection, here and in `call_errored`."""
@@ -200,6 +249,11 @@ class Supervisor:
             self._connector.monitor.check_soon()
         elif self.desired.spec.personal_logins and self.health.ready:
             self._connector.retry_by(monotonic() + self.runtime.limits.attempt_gap)
+        elif self.health.reason == SCALING_UP:  # A call has run out of time, so it is healthy no longer.
+            self.health.reset()
+            if isinstance(self.desired.target, Blocked):
+                self.start()
+            self.settle()
 
     # The connection's Watcher.
 
@@ -246,6 +300,9 @@ class Supervisor:
         self.publish()
 
     def publish(self) -> None:
+        if self._changed:
+            self._changed.set()
+            self._changed = None
         for listener in self.listeners:
             listener.supervisor_changed()
 

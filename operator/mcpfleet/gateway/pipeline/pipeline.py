@@ -36,6 +36,7 @@ from mcpfleet.gateway.pipeline.call import (
 )
 from mcpfleet.gateway.pipeline.cancellation import Cancellations
 from mcpfleet.gateway.pipeline.dispatch import Dispatcher
+from mcpfleet.gateway.pipeline.keep_running import KeepRunning
 from mcpfleet.gateway.pipeline.login import RequireLogin
 from mcpfleet.gateway.pipeline.place import PlaceByQuota, PlaceBySession
 from mcpfleet.gateway.pipeline.record import Recorder
@@ -80,6 +81,7 @@ class Pipeline:
             approvals and AwaitApproval(approvals, suspended),
             PlaceByQuota(peers),
             Admit(),
+            KeepRunning(),
             PlaceBySession(peers),
             approvals and UseApproval(approvals),
         )

@@ -19,6 +19,7 @@ from mcpfleet.fleet.service import Service
 from mcpfleet.fleet.supervisor.diagnosis import Step
 from mcpfleet.gateway.ports import Access, Refused, Right, forbidden
 from mcpfleet.gateway.rest.routes import AGENT, SERVICE, RestRequest, RestRoute, counted
+from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.single_flight import SingleFlight
 from mcpfleet.upstream.entries import TOOLS
@@ -216,7 +217,9 @@ async def _known(service: Service) -> None:
     if service.known:
         return
     try:
-        await service.backend.connect()
+        await within(service.backend.connect(), service.settings.timeouts.call)
+    except TimeoutError:
+        raise Refused(503, f"The tools of {service.name} are not known: it is still starting.") from None
     except Failure as failure:
         cause = f"it is {service.health.state} ({failure.reason}). {service.explain(failure.message)}"
         raise Refused(503, f"The tools of {service.name} are not known: {cause}") from None
