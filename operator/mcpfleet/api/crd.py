@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from mcpfleet.api import tokens
 from mcpfleet.api.approval import McpApprovalSpec, McpApprovalStatus
 from mcpfleet.api.base import format_duration, rule, rules
-from mcpfleet.api.login import McpLoginSpec
+from mcpfleet.api.login_spec import McpLoginSpec
 from mcpfleet.api.names import APPROVAL_KIND, DNS_LABEL, GROUP, KIND, LOGIN_KIND, TOKEN_KIND, VERSION
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.api.status import McpServiceStatus

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import TypeVar
 
-from mcpfleet.api.login import McpLoginSpec
+from mcpfleet.api.login_spec import McpLoginSpec
 from mcpfleet.api.names import GROUP, reference_to
 from mcpfleet.auth.oauth.login_secret import Conflict, StoredLogin
 from mcpfleet.gateway.seal import Seal
