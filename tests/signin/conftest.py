@@ -91,7 +91,7 @@ async def start_gateway(namespace, clock):
         policy, ready = ReviewPolicy(clock=clock.monotonic, wall_clock=clock.wall), asyncio.Event()
         ready.set()
 
-        async def start(issuer, addresses=None, **options):
+        async def start(issuer, addresses=None, limits=None, **options):
             port, fleet = free_port(), Rig().fleet
             urls.append(url := f"http://127.0.0.1:{port}")
             sign_in = CompanySignIn(
@@ -104,7 +104,9 @@ async def start_gateway(namespace, clock):
                 addresses or AddressPolicy(local=True),
             )
             access = KubernetesAccess(kube, policy, ready, sign_in.authenticators)
-            gateway = Gateway(fleet, access, Claims(f"one@{url}", {}), sign_in=sign_in.resource)
+            gateway = Gateway(
+                fleet, access, Claims(f"one@{url}", {}), sign_in=sign_in.resource, limits=limits
+            )
             await gateway.listen("127.0.0.1", port)
             stack.push_async_callback(fleet.close)
             stack.push_async_callback(gateway.close, 0)

@@ -26,6 +26,7 @@ from mcpfleet.gateway.seal import Seal
 from mcpfleet.kube.client import Kube
 from mcpfleet.kube.leases import Installation
 from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.net.http_connection import ServerLimits
 from mcpfleet.net.http_request import Request
 from tests.signin.browser import Browser, form_of
 
@@ -172,6 +173,24 @@ async def test_an_outage_of_the_issuer_signs_nobody_out(app, closed_issuer, cloc
     closed_issuer.control(down=False)
     clock.skipped += 60
     assert await app.holders((await app.refresh(tokens)).json()) == [ANN, ANN]
+
+
+async def test_a_slow_refresh_outlasts_the_limit_on_anonymous_connections(app, start_gateway, closed_issuer):
+    tokens = await app.tokens()
+    limits = ServerLimits(admission_seconds=1, tick_seconds=0.1)
+    strict = App(app.web, [await start_gateway(closed_issuer.url, limits=limits, client=GATEWAY)])
+    strict.id = app.id
+    closed_issuer.freeze()
+    try:
+        refreshing = asyncio.create_task(strict.refresh(tokens))
+        for _ in range(2):  # The second of these idle connections is younger than the request's.
+            reader, writer = await asyncio.open_connection("127.0.0.1", strict.replicas[0].port)
+            await asyncio.gather(reader.read(), return_exceptions=True)
+            writer.close()
+    finally:
+        closed_issuer.thaw()
+    reply = await refreshing
+    assert (reply.status_code, reply.headers["Connection"]) == (200, "close")
 
 
 @pytest.mark.parametrize("kind", ["access_token", "refresh_token"])

@@ -76,6 +76,11 @@ class AuthorizationServer:
             raise Refused(413, f"The request is over the limit of {MAX_BODY_BYTES >> 10} KiB.")
         if "multipart" in request.headers.get("Content-Type", "").lower():
             raise Refused(415, "Send a form as application/x-www-form-urlencoded.")
+        if request.path in (routes.TOKEN_PATH, CALLBACK_PATH):
+            # A connection that shows no token is closed at a certain age, even a proxy's in mid-request,
+            # and the code or refresh token would be lost. So this one may finish, and is then closed.
+            request.admit()
+            request.keep_alive = False
         if request.path not in _BROWSER_METHODS:
             return await call_asgi(self._app, request, body)
         if request.method != (method := _BROWSER_METHODS[request.path]):
