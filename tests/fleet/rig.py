@@ -24,7 +24,8 @@ from tests.support.waiting import eventually_async
 QUICK = {"health": {"interval": "100ms", "timeout": "20s"}, "reconnect": {"maxDelay": "100ms"}}
 NO_PROBES = {"health": {"interval": "24h"}, "reconnect": {"maxDelay": "100ms"}}
 IMPATIENT = QUICK | {"health": {"interval": "100ms", "timeout": "1s"}}
-ABLE = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+APPS = {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}}
+ABLE = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}} | APPS
 """A caller with these capabilities uses a service's own session."""
 STEADY = ["initializing", "healthy"]
 

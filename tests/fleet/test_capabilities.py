@@ -6,7 +6,19 @@ import json
 import pytest
 
 from tests.fleet.odd_server import Gate, http, refuse, text, tool
-from tests.fleet.rig import ABLE, NO_PROBES, QUICK, STEADY, call, failure_of, odd_stdio, reaches, said, until
+from tests.fleet.rig import (
+    ABLE,
+    APPS,
+    NO_PROBES,
+    QUICK,
+    STEADY,
+    call,
+    failure_of,
+    odd_stdio,
+    reaches,
+    said,
+    until,
+)
 
 ROOTS, SAMPLING = {"roots": {}}, {"sampling": {"tools": {}}}
 
@@ -138,8 +150,8 @@ async def test_the_spec_says_what_a_shared_process_or_session_is_told(rig, serve
     process = await rig.healthy(odd_stdio(), "process")
     assert json.loads(await said(process, "hello", can={}))["capabilities"] == ABLE
     rig.apply(odd_stdio() | {"clientCapabilities": []}, "process", generation=2)
-    assert json.loads(await said(await reaches(process), "hello"))["capabilities"] == {}
+    assert json.loads(await said(await reaches(process), "hello"))["capabilities"] == APPS
 
     tells_its_session(server)
     service = await rig.healthy(server.spec | {"clientCapabilities": ["roots"]})
-    assert await told(service, {}) == await told(service, ABLE) == [*server.sessions, ROOTS]
+    assert await told(service, {}) == await told(service, ABLE) == [*server.sessions, ROOTS | APPS]

@@ -12,11 +12,13 @@ from tests.gateway.callers import Caller
 
 
 class Everyone:
+    granted = None
+
     async def authenticate(self, token):
         return ports.Caller(token)
 
     async def permitted(self, *_):
-        return None
+        return self.granted
 
 
 class Claims:
@@ -24,15 +26,16 @@ class Claims:
 
     key = bytes(32)
 
-    def __init__(self, own, held):
-        self.own, self.held = own, held
+    def __init__(self, own, held, live):
+        self.own, self.held, self.live = own, held, live
+        live.append(own)
 
     async def peers(self):
-        return ()
+        return [each for each in self.live if each != self.own]
 
-    async def claim(self, name):
+    async def claim(self, name, service=None):
         fresh = name not in self.held
-        return self.held.setdefault(name, self.own), fresh
+        return self.held.setdefault(name, service or self.own), fresh
 
     async def holder(self, name):
         return self.held.get(name)
@@ -46,16 +49,21 @@ class Claims:
 async def replicas():
     async with AsyncExitStack() as stack:
         http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-        held = {}
+        held, live = {}, []
 
-        async def start(**options):
+        async def start(peered=False, **options):
+            """Replicas share their claims. Those that are `peered` also tell each other of changes."""
             replica, port = Rig(), free_port()
             replica.url = f"http://127.0.0.1:{port}"
+            replica.access = Everyone()
             replica.gateway = Gateway(
-                replica.fleet, Everyone(), Claims(f"one@{replica.url}", held), **options
+                replica.fleet,
+                replica.access,
+                Claims(f"one@{replica.url}", held, live if peered else []),
+                **options,
             )
-            replica.connect = lambda era, account="ann", namespace="team": Caller(
-                http, replica, f"/agents/{namespace}/mcp", account, era, {"roots": {}}
+            replica.connect = lambda era, account="ann", namespace="team", capabilities=None: Caller(
+                http, replica, f"/agents/{namespace}/mcp", account, era, capabilities or {"roots": {}}
             ).connect()
             await replica.gateway.listen("127.0.0.1", port)
             stack.push_async_callback(replica.fleet.close)

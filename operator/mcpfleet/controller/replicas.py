@@ -5,7 +5,7 @@ import logging
 import secrets
 import time
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from typing import NoReturn
@@ -64,6 +64,8 @@ class LeaseReplicas:
         self.informer = Informer(
             kube, LEASE, installation.namespace, self._on_presence, labels=installation.selector("replica")
         )
+        self.services: Collection[Key] = ()
+        """The services that exist. A claim made for one lasts as long as it does."""
         self._kube = kube
         self.installation = installation
         self._leading = leading
@@ -75,15 +77,15 @@ class LeaseReplicas:
     async def peers(self) -> Sequence[str]:
         return [holder for holder, at in self._seen.values() if holder != self.own and not self._lapsed(at)]
 
-    async def claim(self, name: str) -> tuple[str, bool]:
-        lease = self.installation.lease("claim", name, self.own, ORPHAN_SECONDS)
+    async def claim(self, name: str, service: str | None = None) -> tuple[str, bool]:
+        lease = self.installation.lease("claim", name, service or self.own, ORPHAN_SECONDS)
         try:
             while True:
                 if held := await self._find_claim(name):
                     return holder_of(held), False
                 with ignoring(409):  # Another replica was quicker.
                     await self._kube.promptly(self._kube.create(LEASE, self.installation.namespace, lease))
-                    return self.own, True
+                    return service or self.own, True
         except KubeError as error:
             log.warning("Cannot claim a session: %s", error)
             raise Refused(503, "A new session needs the Kubernetes API server. Retry shortly.", 2) from error
@@ -126,6 +128,7 @@ class LeaseReplicas:
 
     async def sweep_claims(self, orphan_seconds: float = ORPHAN_SECONDS) -> None:
         live, now = {self.own, *await self.peers()}, time.monotonic()
+        live |= {"/".join(key) for key in self.services}
         installation = self.installation
         claims = await self._kube.list(LEASE, installation.namespace, labels=installation.selector("claim"))
         orphans = {claim["metadata"]["uid"]: claim for claim in claims if holder_of(claim) not in live}

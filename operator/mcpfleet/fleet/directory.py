@@ -1,7 +1,7 @@
 """The services that one caller may use, and which of them a name means."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from heapq import nlargest
@@ -13,12 +13,13 @@ from mcp.shared.uri_template import UriTemplate
 from mcpfleet.api.login import login_command
 from mcpfleet.api.names import mcp_path
 from mcpfleet.fleet.access.rules import Identity
+from mcpfleet.fleet.catalogue import uris
 from mcpfleet.fleet.catalogue.listing import HEAD_LENGTH, Listing
 from mcpfleet.fleet.catalogue.naming import listed_names, prefix_of
-from mcpfleet.fleet.index import ANY_RESOURCE, TEMPLATE_HEAD, UNKNOWN_TOOLS, Index, Mark
+from mcpfleet.fleet.index import ANY_RESOURCE, APP_TOOL, TEMPLATE_HEAD, UNKNOWN_TOOLS, Index, Mark
 from mcpfleet.fleet.personal import LOGIN_TOOL, People, PersonalService
 from mcpfleet.fleet.service import Service
-from mcpfleet.upstream.entries import RESOURCES, TEMPLATES, TOOLS, ListKind
+from mcpfleet.upstream.entries import PROMPTS, RESOURCES, TEMPLATES, TOOLS, ListKind
 
 MAX_CANDIDATES = 20
 _COMPARED, _COMPARED_CLOSELY, _COMPARED_LENGTH = 2000, 10, 48
@@ -42,7 +43,7 @@ class Unresolved(Exception):
 class Directory:
     """An agent's endpoint."""
 
-    __slots__ = ("_caller", "_index", "_services", "granted", "people", "read_only")
+    __slots__ = ("_caller", "_index", "_services", "granted", "open_apps", "people", "read_only")
     prefixed = True
 
     def __init__(
@@ -64,6 +65,8 @@ class Directory:
         """None is all of them."""
         self.people = people if caller else None
         """By name, the services with personal logins. Each is given as the caller sees it."""
+        self.open_apps: Sequence[frozenset[str]] | None = None
+        """For a client that hosts MCP Apps: the services whose apps it may have open, the likeliest first."""
 
     def __iter__(self) -> Iterator[Service]:
         """As they are now, whatever happens while they are gone through."""
@@ -93,13 +96,25 @@ class Directory:
         """What this caller is shown of a service. Every list and suggestion comes from here."""
         ruled = service.rules and not (isinstance(service, PersonalService) and service.offers_login)
         listing = service.policy.listing_for(self._caller) if ruled else service.listing
+        listing = listing.for_models() if self.open_apps is None else listing
         return listing.read_only if self.read_only else listing
+
+    def contested(self, service: Service, kind: ListKind) -> frozenset[str]:
+        """The URIs that are qualified in this list, since they could also mean a neighbour's."""
+        if not (service.listing.pages if kind is TOOLS else kind is not PROMPTS and service.listing.of(kind)):
+            return frozenset()
+        personal = tuple((each.name, each.marks) for each in self.personal())
+        return self._index.contested(self.granted, personal).get(service.name, frozenset())
+
+    @property
+    def scheme_claims(self) -> MutableMapping[str, str]:
+        return self._index.scheme_claims
 
     def may_read(self, service: Service, uri: str) -> bool:
         return not service.rules or service.policy.allows_outright(self._caller, RESOURCES, uri)
 
-    def _having(self, *marks: Mark) -> list[Service]:
-        index, granted = self._index, self.granted
+    def _having(self, *marks: Mark, granted_only: bool = True) -> list[Service]:
+        index, granted = self._index, self.granted if granted_only else None
         found = {service for mark in marks for service in index.having(mark)}
         if self.people:
             found = {each for each in found if each.name not in self.people}
@@ -121,6 +136,18 @@ class Directory:
         if name in service.listing.of(kind):
             return self._bare(kind, name)
         raise self._not_found(kind, name, [service], rest.removeprefix("_"))
+
+    def resolve_for_app(self, name: str) -> tuple[Service, str] | None:
+        """The tool that an app means by a name which `resolve` has refused, if only one app can mean it."""
+        having = self._having((APP_TOOL, name))
+        for names in self.open_apps or ():
+            if opened := [service for service in having if service.name in names]:
+                return (opened[0], opened[0].listing.names_for_apps[name]) if len(opened) == 1 else None
+        if self.open_apps is None or len(having) != 1 or self.get(name.partition("_")[0]):
+            return None
+        # No model is shown such a name, so the call is an app's.
+        own = having[0].listing.names_for_apps[name]
+        return None if name in having[0].listing.for_models().of(TOOLS) else (having[0], own)
 
     def _bare(self, kind: ListKind, name: str) -> tuple[Service, str]:
         having, unknown = self._having((kind, name)), self._having(UNKNOWN_TOOLS)
@@ -161,22 +188,41 @@ class Directory:
                 message += f" To see your own, run {login_command(*only.desired.key)}."
         return Unresolved("NotFound", message, close, down)
 
-    def resolve_uri(self, uri: str) -> Service:
-        """A resource's URI, or a template's own text."""
-        listing = self._having((RESOURCES, uri), (TEMPLATES, uri))
-        heads = [uri[:length] for length in range(min(len(uri), HEAD_LENGTH) + 1)]
-        likely = self._having(*((TEMPLATE_HEAD, head) for head in heads))
-        matching = (it for it in likely if _may_match(it, uri, heads, _MATCHING_WORK // len(likely)))
-        having = sorted({*listing, *islice(matching, MAX_CANDIDATES)}, key=_BY_NAME)
-        # Results may link to resources that no list shows.
-        possible = having or self._having(ANY_RESOURCE)
+    def resolve_uri(self, uri: str, guess: bool = True) -> tuple[Service, str]:
+        """The service of a resource's URI or of a template's text, and the server's own spelling of it.
+
+        With `guess`, a URI that nothing accounts for goes to the only service that has resources.
+        """
+        own, named = uris.split(uri)
+        if named:
+            if service := self.get(named):
+                return service, own
+            raise Unresolved("NotFound", f"No service lists the resource {uri[:200]!r}.")
+        possible = having = self._listing_uri(uri)
+        if not having and self.needs_claim(uri):
+            if (claimant := self.scheme_claims.get(uris.scheme_of(uri), "")) in self._services:
+                possible = [service] if (service := self.get(claimant)) else []
+            elif guess:
+                possible = self._having(ANY_RESOURCE, UNKNOWN_TOOLS)  # An unknown catalogue may have it too.
         if len(possible) == 1:
-            return possible[0]
-        endpoints = (mcp_path(service.namespace, service.name) for service in possible)
+            return possible[0], uri
+        endpoints = (mcp_path(it.namespace, it.name) for it in possible or self._having(ANY_RESOURCE))
+        advice = f"Add {uris.qualified('', 'NAME')} to it, or use a service's endpoint."
         if having:
-            message = f"Several services have {uri[:200]!r}. Use one's endpoint."
-            raise Unresolved("Ambiguous", message, endpoints)
-        raise Unresolved("NotFound", f"No service lists the resource {uri[:200]!r}.", endpoints)
+            raise Unresolved("Ambiguous", f"Several services have {uri[:200]!r}. {advice}", endpoints)
+        raise Unresolved("NotFound", f"No service lists the resource {uri[:200]!r}. {advice}", endpoints)
+
+    def needs_claim(self, uri: str) -> bool:
+        """Whether the URI names no service, and none of the agent's services lists it, granted or not."""
+        return not (uris.split(uri)[1] or self._listing_uri(uri, granted_only=False))
+
+    def _listing_uri(self, uri: str, granted_only: bool = True) -> list[Service]:
+        """The services that list the URI, name it as a tool's page, or have a template for it."""
+        listing = self._having((RESOURCES, uri), (TEMPLATES, uri), granted_only=granted_only)
+        heads = [uri[:length] for length in range(min(len(uri), HEAD_LENGTH) + 1)]
+        likely = self._having(*((TEMPLATE_HEAD, head) for head in heads), granted_only=granted_only)
+        matching = (it for it in likely if _may_match(it, uri, heads, _MATCHING_WORK // len(likely)))
+        return sorted({*listing, *islice(matching, MAX_CANDIDATES)}, key=_BY_NAME)
 
 
 class SingleService(Directory):
@@ -202,8 +248,15 @@ class SingleService(Directory):
             raise self._not_found(kind, name, [self.service], name)
         return self.service, name
 
-    def resolve_uri(self, uri: str) -> Service:
-        return self.service
+    def resolve_for_app(self, name: str) -> tuple[Service, str] | None:
+        own = self.service.listing.names_for_apps.get(name)
+        return (self.service, own) if own else None
+
+    def resolve_uri(self, uri: str, guess: bool = True) -> tuple[Service, str]:
+        return self.service, uri
+
+    def needs_claim(self, uri: str) -> bool:
+        return False
 
 
 def _close_to(name: str, names: Iterable[str]) -> list[str]:

@@ -101,6 +101,16 @@ class Service:
         return self.served.known
 
     @property
+    def capabilities(self) -> Mapping[str, Any]:
+        """Its server's, as of the last handshake."""
+        server_info = self.backend.snapshot().server_info
+        return server_info.capabilities if server_info else {}
+
+    @property
+    def has_resources(self) -> bool:
+        return "resources" in self.capabilities
+
+    @property
     def tools(self) -> Mapping[str, Entry]:
         return self.served.view.served
 

@@ -97,8 +97,11 @@ class Replicas(Protocol):
     async def peers(self) -> Sequence[str]:
         """The other live replicas."""
 
-    async def claim(self, name: str) -> tuple[str, bool]:
-        """The replica that holds the DNS label `name`, and whether this call took it. Outlives restarts."""
+    async def claim(self, name: str, service: str | None = None) -> tuple[str, bool]:
+        """The holder of the DNS label `name`, and whether this call took it. A claim outlives restarts.
+
+        It is made for this replica, or for a `service`, given as `namespace/name`.
+        """
 
     async def holder(self, name: str) -> str | None:
         """The replica that holds `name`, if any does."""

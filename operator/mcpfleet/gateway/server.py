@@ -27,6 +27,7 @@ from mcpfleet.gateway.mcp.streams import Streams
 from mcpfleet.gateway.peers import forwarding, handover
 from mcpfleet.gateway.peers.peers import Peers
 from mcpfleet.gateway.pipeline.dispatch import Dispatcher
+from mcpfleet.gateway.pipeline.links import Links
 from mcpfleet.gateway.pipeline.pipeline import Pipeline, PipelineParts
 from mcpfleet.gateway.pipeline.record import Recorder
 from mcpfleet.gateway.pipeline.suspended import SuspendedCalls
@@ -93,10 +94,11 @@ class Gateway:
         self._cors = Cors(origins)
         self._recorder = Recorder(audit, tracer)
         seal, session_states = Seal(replicas.key), SessionStates()
-        self.streams = Streams(fleet)
+        resource_links = Links(replicas)
+        self.streams = Streams(fleet, resource_links)
         self.suspended = SuspendedCalls()
         self._peers = peers = Peers(fleet, replicas, seal)
-        dispatcher = Dispatcher(Tickets(seal, replicas.own), self.suspended, session_states)
+        dispatcher = Dispatcher(Tickets(seal, replicas.own), self.suspended, session_states, resource_links)
         self._evaluator, self._searcher = Evaluator(), LazySearcher(search_model)
         approving = Approvals(approvals, seal) if approvals else None
         links, self._browser = LoginLinks(fleet, seal), browser

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Any
 
+from mcpfleet.protocol import apps
+
 Capabilities = dict[str, Any]
 
 # What the gateway can relay. It passes on no notifications/roots/list_changed, so roots has no part.
@@ -22,11 +24,12 @@ class Detail(IntEnum):
 
 def relayed(given: Mapping[str, Any]) -> Capabilities:
     """The part of a caller's capabilities that the gateway can relay, in a fixed order."""
-    return {
+    declared: Capabilities = {
         name: {part: {} for part in parts if part in given[name]}
         for name, parts in _RELAYED.items()
         if isinstance(given.get(name), dict)
     }
+    return declared | apps.CAPABILITY if apps.is_declared(given) else declared
 
 
 def of_caller(given: Mapping[str, Any]) -> Capabilities:
@@ -38,9 +41,13 @@ def of_caller(given: Mapping[str, Any]) -> Capabilities:
 
 
 def of_service(names: Iterable[str] | None) -> Capabilities:
-    """What a service's own connection declares, from `spec.clientCapabilities`."""
+    """What a service's own connection declares, from `spec.clientCapabilities`.
+
+    It always declares MCP Apps, since the catalogue is read on it and servers hide app tools from others.
+    """
     chosen = _RELAYED if names is None else names
-    return of_caller({name: {"form": {}, "url": {}} if name == "elicitation" else {} for name in chosen})
+    given: Capabilities = {name: {"form": {}, "url": {}} if name == "elicitation" else {} for name in chosen}
+    return of_caller(given | apps.CAPABILITY)
 
 
 def reduced(declared: Capabilities, detail: Detail) -> Capabilities:

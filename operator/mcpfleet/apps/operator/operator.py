@@ -104,6 +104,7 @@ class Operator:
         fleet = Fleet(
             self._policy, settings.public_url, settings.store_namespace, MemoryPool(settings.memory_limit)
         )
+        replicas.services = fleet.services
         make_runner = LocalServers if settings.local else partial(self._workloads, key, election)
         controller = Controller(
             kube,

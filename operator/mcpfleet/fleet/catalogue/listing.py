@@ -3,13 +3,16 @@
 import logging
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 
 from mcpfleet.api.names import GROUP
+from mcpfleet.fleet.catalogue import uris
 from mcpfleet.fleet.catalogue.naming import listed_names
 from mcpfleet.fleet.masking.masker import Masker
-from mcpfleet.protocol.messages import Fields, Params, encode, value
+from mcpfleet.protocol import apps
+from mcpfleet.protocol.messages import Fields, Params, encode, exact_object, value
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import KINDS, PROMPTS, TEMPLATES, TOOLS, Entry, ListKind, is_object_schema
@@ -24,6 +27,19 @@ KEEP_LISTS_BELOW = 94 << 20
 _NARROWED_KEPT = 32
 
 _decode = msgspec.json.Decoder(Fields).decode
+
+
+class ListForm(NamedTuple):
+    """How a list differs from the server's own for one caller."""
+
+    prefixed: bool = False
+    any_output: bool = True
+    """False leaves out an `outputSchema` that is not of an object."""
+    qualified: frozenset[str] = frozenset()
+    """The URIs and templates that are qualified."""
+
+
+_UNCHANGED = ListForm()
 
 
 class Listing:
@@ -44,7 +60,7 @@ class Listing:
         self.hidden = hidden
         """A suspended service is left out of lists, but no other service may answer to its tools' names."""
         self._names: dict[ListKind, dict[str, str]] = {}
-        self._encoded: dict[tuple[ListKind, bool, bool], bytes] = {}
+        self._encoded: dict[tuple[ListKind, ListForm], bytes] = {}
         self._narrowed: dict[Hashable, Listing] = {}
 
     def narrowed(self, key: Hashable, keep: Callable[[ListKind, Entry], bool]) -> "Listing":
@@ -67,7 +83,7 @@ class Listing:
     def definition(self, listed: str) -> bytes:
         """One tool, as the agent's endpoint lists it."""
         own = self.names(TOOLS)[listed]
-        return self._one(self.masked(self.of(TOOLS)[own]), listed, own, prefixed=True, any_output=True)
+        return self._one(TOOLS, self.masked(self.of(TOOLS)[own]), listed, own, ListForm(prefixed=True))
 
     @property
     def closed(self) -> bool:
@@ -100,15 +116,51 @@ class Listing:
             by_head.setdefault(text[:HEAD_LENGTH].partition("{")[0], []).append(text)
         return by_head
 
+    @cached_property
+    def app_tools(self) -> Mapping[str, apps.AppTool]:
+        """The tools whose `_meta` says something of an app."""
+        likely = ((name, it) for name, it in self.of(TOOLS).items() if b'"ui' in it.json)
+        tools = ((name, apps.app_tool(entry.definition)) for name, entry in likely)
+        return {name: tool for name, tool in tools if tool != apps.PLAIN_TOOL}
+
+    @cached_property
+    def pages(self) -> frozenset[str]:
+        """The `ui://` URIs that its tools name. A server need not list them."""
+        return frozenset(page for tool in self.app_tools.values() for page in tool.pages)
+
+    @cached_property
+    def names_for_apps(self) -> Mapping[str, str]:
+        """Maps each name by which the service's own apps may call a tool to the tool's name here."""
+        names: dict[str, str] = {}
+        for name, entry in self.of(TOOLS).items() if self.app_tools else ():
+            if (tool := self.app_tools.get(name, apps.PLAIN_TOOL)).for_app:
+                names |= {entry.key: name} | ({tool.alias: name} if tool.alias else {})
+        return names
+
+    def for_models(self) -> "Listing":
+        """Without the tools that only apps may call."""
+        if not self._only_for_apps:
+            return self
+        return self.narrowed(
+            apps.EXTENSION, lambda kind, entry: kind is not TOOLS or entry.key not in self._only_for_apps
+        )
+
+    @cached_property
+    def _only_for_apps(self) -> frozenset[str]:
+        tools = self.of(TOOLS)
+        return frozenset(tools[name].key for name, tool in self.app_tools.items() if not tool.for_model)
+
     def names(self, kind: ListKind) -> Mapping[str, str]:
         """Maps each name at the agent's endpoint to the service's own name."""
         if kind not in self._names:
             self._names[kind] = listed_names(self.service, self.of(kind))
         return self._names[kind]
 
-    def encoded(self, kind: ListKind, prefixed: bool, modern: bool) -> bytes:
+    def encoded(
+        self, kind: ListKind, prefixed: bool, modern: bool, qualified: frozenset[str] = frozenset()
+    ) -> bytes:
         """The entries as JSON, joined by commas."""
-        key = kind, prefixed and kind in (TOOLS, PROMPTS), modern or kind is not TOOLS
+        key = kind, ListForm(prefixed and kind in (TOOLS, PROMPTS), modern or kind is not TOOLS, qualified)
         if (encoded := self._encoded.get(key)) is None:
             encoded = b"" if self.hidden else self._encode(*key)
             if self._budget and self._budget.cache(encoded, KEEP_LISTS_BELOW):
@@ -123,29 +175,42 @@ class Listing:
         masked = self._masker.fields(fields, keep="name")
         return entry.json if masked is fields else encode(masked)
 
-    def _encode(self, kind: ListKind, prefixed: bool, any_output: bool) -> bytes:
+    def _encode(self, kind: ListKind, form: ListForm) -> bytes:
         entries = self.of(kind)
-        names = self.names(kind) if prefixed else {name: name for name in entries}
+        names = self.names(kind) if form.prefixed else {name: name for name in entries}
         try:
             if self._masker:
                 self._masker.check(entry.json for entry in entries.values())
             return b",".join(
-                self._one(self.masked(entries[own]), listed, own, prefixed, any_output)
-                for listed, own in names.items()
+                self._one(kind, self.masked(entries[own]), listed, own, form) for listed, own in names.items()
             )
         except Failure:
             fields = {"service": self.service, "list": kind.field}
             log.warning("Left out a list that holds a credential too many times", extra=fields)
             return b""
 
-    def _one(self, json: bytes, listed: str, own: str, prefixed: bool, any_output: bool) -> bytes:
-        if not prefixed and any_output:
+    def _one(self, kind: ListKind, json: bytes, listed: str, own: str, form: ListForm) -> bytes:
+        if form == _UNCHANGED:
             return json
         fields = _decode(json)
         definition: Params = dict(fields)
-        if prefixed:
+        if form.prefixed:
             origin = {SERVICE_KEY: self.service, NAME_KEY: own}
             definition |= {"name": listed, "_meta": (value(fields, "_meta", Fields) or {}) | origin}
-        if not any_output and not is_object_schema(value(fields, "outputSchema")):
+        if form.qualified:
+            self._qualify(kind, fields, definition, form.qualified)
+        if not form.any_output and not is_object_schema(value(fields, "outputSchema")):
             definition.pop("outputSchema", None)
         return encode(definition)
+
+    def _qualify(self, kind: ListKind, fields: Fields, definition: Params, contested: frozenset[str]) -> None:
+        meta = exact_object(fields, "_meta")
+        if kind is TOOLS:
+            places = [(holder, key, holder[key]) for holder, key in apps.page_members(meta)]
+        else:
+            places = [(definition, kind.key, value(fields, kind.key, str))]
+        for holder, key, uri in places:
+            if uri in contested:
+                holder[key] = uris.qualified(uri, self.service)
+                origin = {NAME_KEY: definition["_meta"][NAME_KEY]} if kind is TOOLS else {}
+                definition["_meta"] = meta | origin | {SERVICE_KEY: self.service, uris.QUALIFIED_KEY: True}

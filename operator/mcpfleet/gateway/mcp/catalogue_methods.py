@@ -11,7 +11,7 @@ from mcpfleet.fleet.directory import Directory
 from mcpfleet.gateway.context import RequestContext, invalid
 from mcpfleet.gateway.http.response_writer import Pieces
 from mcpfleet.net.http_request import Response
-from mcpfleet.protocol import revisions
+from mcpfleet.protocol import apps, revisions
 from mcpfleet.protocol.messages import Params, encode
 from mcpfleet.upstream.entries import KINDS
 
@@ -24,6 +24,7 @@ CAPABILITIES: Params = {
     "resources": {"listChanged": True, "subscribe": True},
     "completions": {},
     "logging": {},
+    "extensions": {apps.EXTENSION: apps.SETTINGS},
 }
 """Fixed, since a client reads them once and services come and go."""
 MAX_INSTRUCTIONS = 64 << 10
@@ -56,7 +57,8 @@ class CachedCatalogues:
                     held.enter_context(context.charge.budget.sending_buffers(pieces[charged:]))
                     size, charged = 0, len(pieces)
                     await asyncio.sleep(0)
-                if entries := directory.listing(service).encoded(kind, directory.prefixed, context.modern):
+                listing, qualified = directory.listing(service), directory.contested(service, kind)
+                if entries := listing.encoded(kind, directory.prefixed, context.modern, qualified):
                     pieces += (b",", entries) if len(pieces) > 1 else (entries,)
                     size += len(entries)
         return [*pieces, _MODERN_LIST_END if context.modern else b"]}"]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.gateway.context import RequestContext, invalid
 from mcpfleet.gateway.mcp.catalogue_methods import Answer, CatalogueMethods, describe
 from mcpfleet.gateway.mcp.changes import LISTS
+from mcpfleet.gateway.mcp.open_apps import OPENED, OpenApps
 from mcpfleet.gateway.mcp.search_methods import SearchMethods
 from mcpfleet.gateway.mcp.streams import Streams
 from mcpfleet.gateway.peers.forwarding import PeerGone
@@ -23,7 +25,7 @@ from mcpfleet.gateway.ports import Refused
 from mcpfleet.gateway.seal import Seal
 from mcpfleet.gateway.sessions import SESSION_HEADER, McpSession, SessionState, SessionStates
 from mcpfleet.net.http_request import Response
-from mcpfleet.protocol import messages
+from mcpfleet.protocol import apps, messages
 from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError
 from mcpfleet.protocol.messages import LOG_LEVELS, Params, value
 from mcpfleet.runtime.failure import Failure
@@ -63,8 +65,11 @@ class Endpoint:
         self._peers = peers
         self._seal = seal
         self._recheck = recheck
+        self._links = dispatcher.links
+        self._open_apps = OpenApps(peers.forwarder)
         common: dict[str, Handler] = {kind.method: catalogues.list for kind in KINDS}
-        common |= dict.fromkeys(route.PARAMS, pipeline.serve) | {"completion/complete": self._complete}
+        common |= dict.fromkeys(route.PARAMS, pipeline.serve)
+        common |= {"resources/read": self._read, "completion/complete": self._complete}
         self._search_methods = {"tools/list": search.list, "tools/call": search.call}
         self._modern_methods = common | {
             "server/discover": catalogues.discover,
@@ -91,6 +96,8 @@ class Endpoint:
         if context.selection.search and context.method in self._search_methods:
             return self._search_methods[context.method](context)
         if handler := (self._modern_methods if context.modern else self._legacy_methods).get(context.method):
+            if "extensions" in context.capabilities and apps.is_declared(context.capabilities):
+                handler = partial(self._for_app_host, handler)
             return _with_own_catalogues(handler, context) if context.directory.people else handler(context)
         raise RpcError(METHOD_NOT_FOUND, f"There is no method {context.method[:100]!r} in this revision.")
 
@@ -98,11 +105,22 @@ class Endpoint:
         """A notification, or the answer to an input request."""
         if context.method == "notifications/cancelled":
             await self._pipeline.cancellations.cancel(context)
+        elif context.method == OPENED and context.hops:
+            self._open_apps.take(context)
         elif not context.method and (peer := self._dispatcher.take_answer(context)):
             with suppress(PeerGone, Failure):
                 return await self._peers.forwarder.forward(context, peer, _ANSWER_FORWARD_SECONDS)
             raise Refused(410, "The replica that asked this question has ended, and its call with it.")
         return Response(status=202)
+
+    async def _for_app_host(self, handler: Handler, context: RequestContext) -> Answer:
+        context.directory.open_apps = self._open_apps.of(context)
+        await self._open_apps.note(context)
+        return await handler(context)
+
+    async def _read(self, context: RequestContext) -> Answer:
+        await self._links.find_claim(context, context.name)
+        return await self._pipeline.serve(context)
 
     async def _complete(self, context: RequestContext) -> Answer:
         try:
@@ -153,7 +171,8 @@ class Endpoint:
         if context.method == "resources/unsubscribe":
             return await self._update_session(context, uris=uris - {uri})
         try:
-            if not context.directory.may_read(context.directory.resolve_uri(uri), uri):
+            await self._links.find_claim(context, uri)
+            if not context.directory.may_read(*context.directory.resolve_uri(uri)):
                 raise invalid("No rule in the service's spec.access lets you subscribe to this resource.")
         except Unresolved as unresolved:
             raise route.Unroutable(unresolved, context) from None

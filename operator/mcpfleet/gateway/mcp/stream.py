@@ -1,14 +1,16 @@
-"""One long-lived stream of notices: `subscriptions/listen`, or the legacy era's GET."""
+"""One long-lived stream of notifications: `subscriptions/listen`, or the legacy era's GET."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
+from mcpfleet.fleet.catalogue.uris import qualified
 from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.mcp.changes import LISTS, ROUTES, Changed
-from mcpfleet.gateway.mcp.subscriptions import Subscriptions
+from mcpfleet.gateway.mcp.subscriptions import Subscriptions, is_below
+from mcpfleet.gateway.pipeline.links import Links, spelling
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.gateway.sessions import SessionState
 from mcpfleet.protocol.messages import SUBSCRIPTION_KEY, Fields, Params, encode, notification, value
@@ -16,6 +18,10 @@ from mcpfleet.protocol.messages import SUBSCRIPTION_KEY, Fields, Params, encode,
 RECHECK_SECONDS = 5
 """How often an open stream's access is asked for again."""
 _SUBSCRIBE_SECONDS = 5
+
+
+Resource = tuple[Service, str]
+"""A service, and its server's own URI."""
 
 
 class Notification:
@@ -40,16 +46,19 @@ class Stream:
         lists: Iterable[str],
         session_state: SessionState,
         subscriptions: Subscriptions["Stream"],
+        links: Links,
     ) -> None:
         self.context = context
         self.session_state = session_state
         self._subscriptions = subscriptions
+        self._links = links
         self._lists = set(lists)
         self._from_the_id = encode(context.message.id) + b"}}}"
         self._acknowledged = not context.modern
         self._ended = False
         self._changed: set[str] = set()
-        self._held: dict[str, Service] = {}
+        self._held: dict[str, Resource] = {}
+        """By the URI that the caller gave."""
         self._resolving = asyncio.Lock()
         self._woken = asyncio.Event()
         self._own_lists = _own_lists(context.directory)
@@ -60,6 +69,17 @@ class Stream:
 
     def covers(self, service: Service) -> bool:
         return self.context.directory.get(service.name) is service
+
+    def spellings(self, service: Service, uri: str) -> set[str]:
+        """How the caller knows an updated resource: as it subscribed to it, or to one above it."""
+        found = set()
+        for given, (source, own) in self._held.items():
+            if source is service and own == uri:
+                found.add(given)
+            elif source is service and is_below(uri, own):
+                below = spelling(uri, self.context.directory, service)
+                found.add(below if given == own else qualified(uri, service.name))
+        return found
 
     def acknowledge(self, agreed: Params) -> None:
         self._acknowledged = True
@@ -117,27 +137,30 @@ class Stream:
             await asyncio.wait(tasks, timeout=_SUBSCRIBE_SECONDS)
 
     async def _resubscribe(self) -> set[asyncio.Task[None]]:
-        """Makes the servers' subscriptions match the caller's wishes and grants."""
+        """Makes the servers' subscriptions match the caller's subscriptions and grants."""
         async with self._resolving:
             wanted = {}
             for uri in self.session_state.uris:
-                if (service := self._service_for(uri)) and self.context.directory.may_read(service, uri):
-                    wanted[uri] = service
+                with suppress(Refused):
+                    await self._links.find_claim(self.context, uri)
+                if (resource := self._resource_for(uri)) and self.context.directory.may_read(*resource):
+                    wanted[uri] = resource
                 await asyncio.sleep(0)
             return self._hold({} if self._ended else wanted)
 
-    def _service_for(self, uri: str) -> Service | None:
+    def _resource_for(self, uri: str) -> Resource | None:
         try:
             return self.context.directory.resolve_uri(uri)
         except Unresolved:  # A neighbour that arrives with the same URI does not end a subscription.
-            return self.context.directory.get(self._held[uri].name) if uri in self._held else None
+            held = self._held.get(uri)
+            return (
+                (service, held[1]) if held and (service := self.context.directory.get(held[0].name)) else None
+            )
 
-    def _hold(self, wanted: dict[str, Service]) -> set[asyncio.Task[None]]:
-        held, self._held = self._held.items(), wanted
-        removing = {self._subscriptions.remove(source, uri, self) for uri, source in held - wanted.items()}
-        return removing | {
-            self._subscriptions.add(source, uri, self) for uri, source in wanted.items() - held
-        }
+    def _hold(self, wanted: dict[str, Resource]) -> set[asyncio.Task[None]]:
+        before, after, self._held = set(self._held.values()), set(wanted.values()), wanted
+        removing = {self._subscriptions.remove(*resource, self) for resource in before - after}
+        return removing | {self._subscriptions.add(*resource, self) for resource in after - before}
 
 
 def _own_lists(directory: Directory) -> object:

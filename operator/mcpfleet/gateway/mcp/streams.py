@@ -1,9 +1,11 @@
-"""Every open stream of notices: their limits, and which of them hear what."""
+"""Every open stream of notifications: their limits, and which of them hear what."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+
+from msgspec import Raw
 
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
@@ -11,6 +13,7 @@ from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.mcp.changes import Changes
 from mcpfleet.gateway.mcp.stream import Notification, Stream
 from mcpfleet.gateway.mcp.subscriptions import Subscriptions
+from mcpfleet.gateway.pipeline.links import Links, marked
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.gateway.sessions import McpSession, SessionState
 from mcpfleet.protocol.messages import Fields, encode, is_wanted, notification, value
@@ -48,7 +51,8 @@ class _Audience:
 
 
 class Streams:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, links: Links) -> None:
+        self._links = links
         self._fleet = fleet
         self._audiences: dict[str, _Audience] = {}
         self._by_session: dict[str, Stream] = {}
@@ -68,9 +72,9 @@ class Streams:
         namespace, who, session = context.namespace, context.caller.username, context.session
         audience = self._audiences.get(namespace) or _Audience(self._fleet.directory(namespace, None))
         self._admit(context, audience, session_state)
-        stream = Stream(context, lists, session_state, self._subscriptions)
+        stream = Stream(context, lists, session_state, self._subscriptions, self._links)
         if session:
-            self.end(session)  # A notice goes to one stream of a session.
+            self.end(session)  # A notification goes to one stream of a session.
             self._by_session[session.id] = stream
         self._audiences[namespace] = audience
         audience.streams.add(stream)
@@ -96,7 +100,7 @@ class Streams:
             audience.subscriptions += len(session_state.uris) - len(stream.session_state.uris)
             stream.session_state = session_state
             if audience.subscriptions > SUBSCRIPTIONS_PER_AGENT:
-                stream.end()  # The wish may have come from another replica. Opening it again says why.
+                stream.end()  # The request may have gone to another replica. Opening it again says why.
             await stream.subscribe()
 
     def end(self, session: McpSession) -> None:
@@ -143,10 +147,15 @@ class Streams:
             params = {key: params[key] for key in params.keys() & {"uri"}}
         uri = value(params, "uri", str) if _is_small(params) else None
         if uri and (streams := self._subscriptions.following(service, uri)):
-            encoded = Notification(method, service.masked(params))
+            params = service.masked(params)
+            encoded = {uri: Notification(method, params)}
             for stream in streams:
                 if stream.covers(service) and stream.context.directory.may_read(service, uri):
-                    stream.send(encoded)
+                    for known_as in stream.spellings(service, uri):
+                        if known_as not in encoded:
+                            shown = service.masked({"uri": Raw(encode(known_as))})
+                            encoded[known_as] = Notification(method, marked(params | shown))
+                        stream.send(encoded[known_as])
 
     def _logged(self, service: Service, method: str, params: Fields) -> None:
         """Outside a call, only the legacy era has log messages."""

@@ -10,6 +10,10 @@ from mcpfleet.runtime.tasks import TaskSet
 T = TypeVar("T", bound=Hashable)
 
 
+def is_below(uri: str, parent: str) -> bool:
+    return uri.startswith(parent.rstrip("/") + "/")
+
+
 class Subscriptions(Generic[T]):
     def __init__(self) -> None:
         self._followers: dict[Service, dict[str, set[T]]] = {}
@@ -32,7 +36,7 @@ class Subscriptions(Generic[T]):
     def following(self, service: Service, uri: str) -> set[T]:
         """Of this URI, or of one above it."""
         uris = self._followers.get(service, {})
-        covering = (it for it in uris if uri == it or uri.startswith(it.rstrip("/") + "/"))
+        covering = (it for it in uris if uri == it or is_below(uri, it))
         return {follower for it in covering for follower in uris[it]}
 
     def _tell_soon(self, service: Service) -> asyncio.Task[None]:

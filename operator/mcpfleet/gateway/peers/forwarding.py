@@ -3,8 +3,10 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
@@ -16,7 +18,9 @@ from mcpfleet.gateway.http.response_writer import EVENTS, ONE_LINE
 from mcpfleet.gateway.ports import Caller, Refused, Replicas
 from mcpfleet.gateway.seal import Seal, Sealed
 from mcpfleet.gateway.selection import EVERYTHING, Selection
+from mcpfleet.gateway.sessions import SESSION_HEADER
 from mcpfleet.net.http_request import STREAMED, Request, Response
+from mcpfleet.protocol.messages import Fields, Params, notification, value
 from mcpfleet.runtime.budget import READ_BUFFERS
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
@@ -48,6 +52,24 @@ class ForwardedIdentity(Sealed):
 
 class PeerGone(Exception):
     """That replica has ended, and did not take the request."""
+
+
+_NO_ANSWER = aiohttp.ClientError, TimeoutError, PeerGone, Failure
+
+
+class Sender(NamedTuple):
+    """On whose behalf a message goes to another replica."""
+
+    caller: Caller
+    namespace: str
+    only: str | None
+    selection: Selection
+    session_header: str
+
+    @classmethod
+    def of(cls, context: RequestContext) -> "Sender":
+        session = context.headers.get(SESSION_HEADER, "")
+        return cls(context.caller, context.namespace, context.only, context.selection, session)
 
 
 class Forwarder:
@@ -85,6 +107,33 @@ class Forwarder:
         if not context.hops:
             await asyncio.gather(*(self._tell(context, peer) for peer in await self._replicas.peers()))
 
+    async def notify_all(self, sender: Sender, method: str, params: Params) -> None:
+        """Sends the other replicas a notification of our own. One that is away misses it."""
+        payload = [(SESSION_HEADER, sender.session_header)], notification(method, params)
+
+        async def tell(peer: str) -> None:
+            with suppress(*_NO_ANSWER):
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    (await self._request(sender, 1, peer, "POST", "application/json", payload)).release()
+
+        await asyncio.gather(*map(tell, await self.peers()))
+
+    async def ask_all(self, context: RequestContext) -> list[Fields]:
+        """The results that the other replicas give to this request. One that is away gives none."""
+
+        async def ask(peer: str) -> Fields:
+            with suppress(*_NO_ANSWER, ValueError):
+                async with asyncio.timeout(_CONNECT_SECONDS), await self._send(context, peer) as response:
+                    return (
+                        value(msgspec.json.decode(await response.read(), type=Fields), "result", Fields) or {}
+                    )
+            return {}
+
+        return [] if context.hops else await asyncio.gather(*map(ask, await self.peers()))
+
+    async def peers(self) -> Sequence[str]:
+        return await self._replicas.peers()
+
     def admit(self, request: Request) -> RequestContext:
         """A forwarded request, with its body still to be read and unpacked."""
         identity = self._seal.open(ForwardedIdentity, request.headers.get(HEADER, ""), self.own)
@@ -112,33 +161,39 @@ class Forwarder:
             await self._session.close()
 
     async def _tell(self, context: RequestContext, peer: str) -> None:
-        with suppress(aiohttp.ClientError, TimeoutError, PeerGone, Failure):
+        with suppress(*_NO_ANSWER):
             async with asyncio.timeout(_CONNECT_SECONDS):
                 (await self._send(context, peer)).release()
 
     async def _send(self, context: RequestContext, peer: str) -> aiohttp.ClientResponse:
         if context.hops >= MAX_HOPS:
             raise Unreached
-        if self._session is None:
-            # A certificate names the Service and not a Pod. The receipt does its job.
-            connector = aiohttp.TCPConnector(ssl=False, limit=0)
-            timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
-            self._session = aiohttp.ClientSession(connector=connector, timeout=timeout)
-        who, receipt = context.caller, secrets.token_hex(16)
-        where = context.namespace, context.only, context.hops + 1, context.selection
-        identity = ForwardedIdentity(
-            time.time() + _VALID_SECONDS, receipt, who.username, who.uid, who.groups, who.pod, *where
-        )
         carried = [
             (str(name), text.encode(errors="replace").decode())
             for name, text in context.headers.items()
             if name.lower().startswith(_FORWARDED_HEADERS)
         ]
+        how = context.http.method, _accepted(context), (carried, context.body)
+        return await self._request(Sender.of(context), context.hops + 1, peer, *how)
+
+    async def _request(
+        self, sender: Sender, hops: int, peer: str, method: str, accept: str, payload: _Payload
+    ) -> aiohttp.ClientResponse:
+        if self._session is None:
+            # A certificate names the Service and not a Pod. The receipt does its job.
+            connector = aiohttp.TCPConnector(ssl=False, limit=0)
+            timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
+            self._session = aiohttp.ClientSession(connector=connector, timeout=timeout)
+        who, receipt = sender.caller, secrets.token_hex(16)
+        where = sender.namespace, sender.only, hops, sender.selection
+        identity = ForwardedIdentity(
+            time.time() + _VALID_SECONDS, receipt, who.username, who.uid, who.groups, who.pod, *where
+        )
         response = await self._session.request(
-            context.http.method,
+            method,
             peer.partition("@")[2] + PATH,
-            headers={HEADER: self._seal.close(identity, peer), "Accept": _accepted(context)},
-            data=self._seal.encrypt(msgspec.msgpack.encode((carried, context.body)), receipt),
+            headers={HEADER: self._seal.close(identity, peer), "Accept": accept},
+            data=self._seal.encrypt(msgspec.msgpack.encode(payload), receipt),
             allow_redirects=False,
         )
         if response.headers.get(HEADER) != receipt:

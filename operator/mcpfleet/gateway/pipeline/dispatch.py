@@ -13,6 +13,7 @@ from mcpfleet.gateway.context import RequestContext, invalid
 from mcpfleet.gateway.pipeline.call import Call, Outcome, Refusal, Result, Suspended
 from mcpfleet.gateway.pipeline.deadline import ANSWER_SECONDS
 from mcpfleet.gateway.pipeline.exchange import Exchange, InputRequest, ServerError
+from mcpfleet.gateway.pipeline.links import Links
 from mcpfleet.gateway.pipeline.record import Trace
 from mcpfleet.gateway.pipeline.suspended import SuspendedCalls
 from mcpfleet.gateway.pipeline.tickets import Tickets
@@ -71,7 +72,10 @@ class _Detached:
 
 
 class Dispatcher:
-    def __init__(self, tickets: Tickets, suspended: SuspendedCalls, session_states: SessionStates) -> None:
+    def __init__(
+        self, tickets: Tickets, suspended: SuspendedCalls, session_states: SessionStates, links: Links
+    ) -> None:
+        self.links = links
         self.tickets = tickets
         self._suspended = suspended
         self._session_states = session_states
@@ -83,7 +87,7 @@ class Dispatcher:
             level = context.meta.get(LOG_LEVEL_KEY)
         else:
             level = self._session_states.get(context.namespace, context.session).level
-        exchange = Exchange(call, level, trace and trace.meta, self._timers)
+        exchange = Exchange(call, level, trace and trace.meta, self._timers, self.links)
         if input_requests.can_be_asked(context.capabilities):
             if not context.modern:
                 exchange.on_input_request = partial(self._put_on_the_stream, context)

@@ -12,6 +12,7 @@ from mcpfleet.gateway.pipeline import legacy_rounds
 from mcpfleet.gateway.pipeline.call import Call
 from mcpfleet.gateway.pipeline.deadline import ANSWER_SECONDS, Deadline, Overdue
 from mcpfleet.gateway.pipeline.filter import Filter
+from mcpfleet.gateway.pipeline.links import Links, may_have_links
 from mcpfleet.gateway.pipeline.route import PARAMS
 from mcpfleet.protocol import errors, input_requests, messages
 from mcpfleet.protocol.errors import RpcError
@@ -47,7 +48,12 @@ class Exchange:
     _asked = 0
 
     def __init__(
-        self, call: Call, level: str | None, trace: dict[str, Any] | None, timers: CoalescedTimer
+        self,
+        call: Call,
+        level: str | None,
+        trace: dict[str, Any] | None,
+        timers: CoalescedTimer,
+        links: Links,
     ) -> None:
         """`level` is the least severe log message that the caller wants."""
         self.call = call
@@ -56,6 +62,7 @@ class Exchange:
         self.method, self.timeout = context.method, call.route.timeout
         self.input_requests: dict[str, InputRequest] = {}
         self._level = level
+        self._links = links
         self._deadline = Deadline(call.deadline, timers)
         self._filter = Filter(call.service)
         given = context.params
@@ -86,6 +93,8 @@ class Exchange:
                 if not request.answer.done():
                     request.answer.set_result(RpcError(errors.INTERNAL_ERROR, "The call has ended."))
         result = self._filter.result(result)
+        if may_have_links(result):
+            result = await self._links.readable(result, self.listener, call.service)
         self.listener.result_bytes = size = sum(map(len, result.values()))
         self.budget.check(size)
         return result

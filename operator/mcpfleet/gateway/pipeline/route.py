@@ -64,6 +64,10 @@ class Route:
         if self.kind is None:
             if context.method in ("tools/call", "prompts/get"):
                 params["name"] = self.name
+            elif self.key and "uri" in params:
+                params["uri"] = self.key
+            elif self.key and "ref" in params:
+                params["ref"] = {"type": "ref/resource", "uri": self.key}
             return {"Mcp-Name": encode_header_value(self.name)} if context.name else {}
         entry = self.service.listing.of(self.kind).get(self.name)
         if entry is None or entry.key != self.key:
@@ -107,7 +111,7 @@ async def resolve_once_connected(context: RequestContext, likely: Route) -> Rout
 def _look_up(context: RequestContext) -> Route:
     directory, method = context.directory, context.method
     if method == "resources/read":
-        return Route(directory.resolve_uri(context.name), None, context.name)
+        return _to_resource(context, context.name)
     kind, name = TOOLS if method == "tools/call" else PROMPTS, context.name
     if method == "completion/complete":
         ref = context.decoded("ref", dict) or {}
@@ -116,13 +120,23 @@ def _look_up(context: RequestContext) -> Route:
         if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
             raise invalid("completion/complete needs params.ref, with a prompt's name or a resource's uri.")
         if key == "uri":
-            return Route(directory.resolve_uri(name), None, name)
-    service, own = directory.resolve(kind, name)
+            return _to_resource(context, name)
+    try:
+        service, own = directory.resolve(kind, name)
+    except Unresolved:
+        if kind is not TOOLS or not (found := directory.resolve_for_app(name)):
+            raise
+        service, own = found
     if directory.read_only and own not in service.listing.read_only.of(kind):
         raise Unresolved(
             "NotReadOnly", f"{name!r} is not read-only, and this endpoint's URL has readOnly=true."
         )
     return Route(service, kind, own)
+
+
+def _to_resource(context: RequestContext, uri: str) -> Route:
+    service, own = context.directory.resolve_uri(uri)
+    return Route(service, None, own)
 
 
 def _mirrored_arguments(entry: Entry, context: RequestContext) -> dict[str, Any]:

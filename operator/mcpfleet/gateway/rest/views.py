@@ -233,6 +233,8 @@ async def _resolved(directory: Directory, name: str) -> Json:
     if service.listing.hidden:
         raise Unresolved("NotFound", f"{service.name} is suspended, so its tools are not served.")
     listing = directory.listing(service)
+    if own not in service.listing.for_models().of(TOOLS):
+        raise Unresolved("NotFound", f"Only the apps of {service.name} are shown {name[:200]!r}.")
     if own not in listing.of(TOOLS):
         raise Refused(403, f"No rule in the spec.access of {service.name} lets you use {name[:200]!r}.")
     position = list(listing.names(TOOLS).values()).index(own)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from mcpfleet.api.names import TransportType
-from mcpfleet.protocol import messages
+from mcpfleet.protocol import apps, messages
 from mcpfleet.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY, NotTaken, RpcError
 from mcpfleet.protocol.input_requests import CAPABILITIES
 from mcpfleet.protocol.lines import Overlong
@@ -25,7 +25,10 @@ MAX_SERVER_REQUESTS = 16
 """How many of a server's own requests are worked on at once, besides one for each request of ours."""
 _SEND_TIMEOUT = 10.0
 _CPU_SECONDS_FOR_AN_ANSWER = 0.0005
-_MODERN_META: Params = {messages.CLIENT_INFO_KEY: messages.IMPLEMENTATION, messages.CAPABILITIES_KEY: {}}
+_MODERN_META: Params = {
+    messages.CLIENT_INFO_KEY: messages.IMPLEMENTATION,
+    messages.CAPABILITIES_KEY: apps.CAPABILITY,
+}
 _WITH_EMPTY_RESULT = frozenset(
     ("ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe", "subscriptions/listen")
 )
