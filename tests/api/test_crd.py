@@ -22,6 +22,7 @@ REFUSED = [
     (URL | RUN, "set either url, or command"),
     (URL | BORROW, "serviceRef borrows a server"),
     (BORROW | {"keepAlive": False}, "only the owner sets"),
+    (BORROW | {"clientCapabilities": []}, "only the owner sets protocolVersion and clientCapabilities"),
     (BORROW | {"tools": {"declared": []}}, "tools can only be narrowed"),
     (URL | {"transport": "stdio"}, "stdio needs command or image"),
     (RUN | {"transport": "sse"}, "an HTTP transport needs url"),

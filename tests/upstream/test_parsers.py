@@ -169,7 +169,7 @@ def test_an_entry_is_unusable_or_pleases_a_strict_client(kind, model, fields):
     with suppress(Unusable):
         entry = kind.entry(messages.encode(fields | {kind.key: "a://b"}))
         model.model_validate_json(entry.json)
-        assert kind.entry(entry.json).definition == entry.definition
+        assert kind.entry(entry.json).json == entry.json
 
 
 @pytest.mark.parametrize(

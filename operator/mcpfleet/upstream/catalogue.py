@@ -114,12 +114,16 @@ class _ListReader:
                 self.cost += spent
                 await asyncio.sleep(0.001)  # Calls go first.
                 resumed = thread_time()
-        if unusable:
-            more = f", and {len(unusable) - 5} more" if len(unusable) > 5 else ""
-            message = f"Left out of {kind.method}: {'; '.join(unusable[:5])}{more}. Fix them in the server."
-            self.problems.append(
-                Failure("UnusableTools" if kind is TOOLS else "CatalogueIncomplete", message)
-            )
+        faulty = [f"{excerpt(key)} ({it.schema_fault})" for key, it in entries.items() if it.schema_fault]
+        for what, named in (
+            (f"Left out of {kind.method}", unusable),
+            ("Served without their outputSchema, which would make clients refuse the list", faulty),
+        ):
+            if named:
+                more = f", and {len(named) - 5} more" if len(named) > 5 else ""
+                message = f"{what}: {'; '.join(named[:5])}{more}. Fix them in the server."
+                reason = "UnusableTools" if kind is TOOLS else "CatalogueIncomplete"
+                self.problems.append(Failure(reason, message))
         return dict(sorted(entries.items()))
 
     async def _items(self, kind: ListKind) -> list[Raw]:

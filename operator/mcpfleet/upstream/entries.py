@@ -1,8 +1,11 @@
 """One entry of a catalogue, mended so that it cannot make a strict client refuse the whole list."""
 
 import json
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -16,12 +19,14 @@ from mcp.shared.inbound import (
 
 from mcpfleet.protocol.errors import excerpt
 from mcpfleet.protocol.messages import encode
+from mcpfleet.upstream.output_schemas import SchemaFault, compilable
 
 MAX_KEY_LENGTH = 4096
 MAX_ENTRY_BYTES = 1 << 20
 MAX_NESTING = 100
 MAX_PARTS = 20_000
 
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
 _name_header = lru_cache(maxsize=1024)(encode_header_value)
 
 
@@ -41,6 +46,10 @@ class Entry:
     """A tool's arguments that are mirrored into Mcp-Param headers."""
     repeats_a_key: bool = field(default=False, compare=False)
     """Parsers disagree on which value of a repeated key counts, so such a tool matches no pin."""
+    given_output_schema: bytes | None = field(default=None, compare=False)
+    """A tool's `outputSchema` as JSON, when it is not served as the server gave it."""
+    schema_fault: str | None = field(default=None, compare=False)
+    """Why that is not served at all."""
 
     def headers(self, arguments: Any) -> dict[str, str]:
         """The modern era's routing headers for a use of this entry."""
@@ -56,7 +65,11 @@ class Entry:
 
     @property
     def definition(self) -> dict[str, Any]:
-        return msgspec.json.decode(self.json, type=dict[str, Any])
+        """What a pin covers. It has the server's own output schema, whether or not that is served."""
+        definition = msgspec.json.decode(self.json, type=dict[str, Any])
+        if self.given_output_schema:
+            definition["outputSchema"] = msgspec.json.decode(self.given_output_schema)
+        return definition
 
 
 class _Icon(msgspec.Struct, rename="camel"):
@@ -136,10 +149,13 @@ class ListKind:
         if not isinstance(mended.get("name"), str):
             mended["name"] = key
         headers = _mend_tool(mended) if self is TOOLS else None
+        if self is not TOOLS:
+            _mend_last_modified(mended)
+        schema, fault = _mend_output_schema(mended) if self is TOOLS else (None, None)
         if _repeats_a_key(source, given):
-            return Entry(key, source, encode(mended), headers, repeats_a_key=True)
+            return Entry(key, source, encode(mended), headers, True, schema, fault)
         served = source if mended == given else encode(_with_original_text(mended, given, source))
-        return Entry(key, source, served, headers)
+        return Entry(key, source, served, headers, False, schema, fault)
 
 
 TOOLS = ListKind("tools/list", "tools", "name", "tools")
@@ -159,6 +175,8 @@ def _mend_tool(tool: dict[str, Any]) -> Mapping[tuple[str, ...], str] | None:
     if isinstance(schema, dict):
         empty = [name for name in ("type", "properties", "required") if schema.get(name) is None]
         schema = {"type": "object"} | {name: part for name, part in schema.items() if name not in empty}
+        if not isinstance(schema.get("$schema"), str | None):
+            del schema["$schema"]
         if schema.get("properties") == []:  # PHP's spelling of {}.
             schema["properties"] = {}
         if isinstance(properties := schema.get("properties"), dict):
@@ -171,6 +189,28 @@ def _mend_tool(tool: dict[str, Any]) -> Mapping[tuple[str, ...], str] | None:
     if invalid := find_invalid_x_mcp_header(schema):
         raise Unusable(f"{excerpt(tool['name'])} ({excerpt(invalid)})")
     return x_mcp_header_map(schema) or None
+
+
+def _mend_output_schema(tool: dict[str, Any]) -> tuple[bytes | None, str | None]:
+    """Returns the schema that was given if it had to change, and its fault if it had to go."""
+    if (given := tool.get("outputSchema")) is None:
+        return None, None
+    try:
+        tool["outputSchema"] = compilable(given)
+    except SchemaFault as fault:
+        del tool["outputSchema"]
+        return encode(given), str(fault)
+    return None if tool["outputSchema"] is given else encode(given), None
+
+
+def _mend_last_modified(entry: dict[str, Any]) -> None:
+    """The TypeScript SDK takes only a real date and time, with seconds and a zone."""
+    if (text := entry.get("annotations", {}).get("lastModified")) is None:
+        return
+    with suppress(ValueError):
+        if _TIME.fullmatch(text) and datetime.fromisoformat(text):
+            return
+    del entry["annotations"]["lastModified"]
 
 
 def _repeats_a_key(source: bytes, decoded: Any) -> bool:
