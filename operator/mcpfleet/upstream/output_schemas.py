@@ -1,7 +1,7 @@
 """Finds the faults in a tool's output schema that would cost a client its whole list of tools.
 
-The TypeScript SDK compiles every output schema in a list with one instance of Ajv, as draft 7, and throws at the
-first that does not compile. The rules here are Ajv's. tests/conformance/test_lists.py compares the two.
+The TypeScript SDK compiles every output schema in a list with one instance of Ajv, as draft 7, and throws
+at the first that does not compile. The rules here are Ajv's, and a test compares the two.
 """
 
 import re
@@ -70,8 +70,8 @@ class _Place(NamedTuple):
 def compilable(schema: Schema) -> Schema:
     """`schema`, or a copy with no `$id`. Raises `SchemaFault`.
 
-    Ajv keeps each `$id` for all of a client's tools. Two schemas with the same one fail the list, or one tool's
-    results are checked against the other's schema, even when they come from different services.
+    Ajv keeps each `$id` for all of a client's tools. Two schemas with the same one fail the list, or one
+    tool's results are checked against the other's schema, even when they come from different services.
     """
     try:
         if any("$id" in place.schema for place in _places(schema)):
