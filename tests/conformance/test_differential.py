@@ -11,6 +11,7 @@ import pytest
 
 from tests.conformance.clients import ANSWERS, CLIENTS, Visit, answers_to
 from tests.support.servers import everything_server, everything_stdio, sample_server, time_stdio
+from tests.support.tools import ROOT
 
 LISTS = {
     "tools/list": ("tools", "name"),
@@ -177,3 +178,9 @@ async def test_every_answer_is_the_same(servers, service, able):
         for request, *pair in zip(requests, *both, strict=True):
             compared = Answers(client, service, request[0], *pair, able)
             assert compared.through == compared.direct, (client, request)
+
+
+def test_each_change_is_documented():
+    page = (ROOT / "docs/reference/gateway.md").read_text()
+    section = page.partition("## What differs from a direct connection")[2].partition("\n## ")[0]
+    assert set(Answers.CHANGES) <= {name.lower() for name in re.findall(r"^\| (\w+) \|", section, re.M)}
