@@ -69,6 +69,8 @@ def measure_idle(report, node, size):
 
     for number in range(size):
         namespace.apply(f"s{number}", spec)
+        if number % 20 == 0:
+            eventually(lambda: len(psutil.Process(operator.pid).children()) < 20)
     eventually(stopped, timeout=1800, interval=5)
     operator.stop()
     began = time.perf_counter()

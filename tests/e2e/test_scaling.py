@@ -1,8 +1,10 @@
 """Servers that scale to zero, and changes under calls, with real Pods."""
 
 import json
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -73,6 +75,10 @@ def test_no_call_fails_during_a_rotation_or_behind_a_typo(agent, tmp_path):
         for name in ("lone", "many"):
             eventually(lambda it=name: agent.whoami(it, "EDITION")["value"] == "second", **PATIENCE)
             agent.wait(name)
+        burst = partial(agent.caller, "many_whoami", "{}", "20")
+        eventually(
+            lambda: len(set(re.findall(r"mcp-many-[-\w]+", burst().communicate()[0]))) == 2, **PATIENCE
+        )
 
         agent.apply(
             "many", PLAIN | {"env": [EDITION], "session": "Stateless", "replicas": 2, "command": "pyton"}

@@ -31,7 +31,11 @@ class ManualNode(ExitStack):
     def operator(self):
         """One more replica, not yet waited for."""
         program = [sys.executable, Path(__file__).with_name("loopback_operator.py")]
-        args = ["--image=mcpfleet:1", f"--allow-address={self.namespace}={self.host}/32"]
+        args = [
+            "--image=mcpfleet:1",
+            f"--allow-address={self.namespace}=127.9.0.0/16",
+            f"--allow-address={self.namespace}=127.0.0.1/32",
+        ]
         options = {"local": False, "env": {"POD_HOST": self.host}, "program": program}
         return self.push(Operator(self.home.kubeconfig(), self.folder, *args, **options)).start(wait=False)
 
@@ -56,12 +60,12 @@ class ManualNode(ExitStack):
         headers = {"Content-Type": "application/merge-patch+json"}
         self.cluster.request("PATCH", f"{self.pods_path}/{pod}/status", {"status": status}, headers=headers)
 
-    def start_bridge(self, deployment, env=None):
+    def start_bridge(self, deployment, env=None, host=None, command=PLAIN):
         _, bridge = deployment["spec"]["template"]["spec"]["containers"]
         [digest] = [each["value"] for each in bridge["env"] if each["name"] == "MCPFLEET_TOKEN_DIGEST"]
         folder = self.folder / secrets.token_hex(4)
         return self.enter_context(
-            Pod(folder, PLAIN, env=env, address=(self.host, BRIDGE_PORT), digest=digest)
+            Pod(folder, command, env=env, address=(host or self.host, BRIDGE_PORT), digest=digest)
         )
 
     def run(self, deployment, env=None):

@@ -145,6 +145,19 @@ async def test_only_changes_that_reach_the_pod_replace_it(start):
         await replica.stored(kinds.DEPLOYMENT, check=lambda d, n=generation: d["metadata"]["generation"] == n)
 
 
+async def test_a_rolling_update_and_replicas_leave_the_pod_template_as_it_is(start):
+    replica = await start()
+    replica.declare("s", NPX)
+    before = (await replica.stored(kinds.DEPLOYMENT))["spec"]
+    claim = {"spec": {"volumes": [{"name": "home", "persistentVolumeClaim": {"claimName": "data"}}]}}
+    replica.declare("s", NPX | {"session": "Stateless", "replicas": 2})
+    after = (await replica.stored(kinds.DEPLOYMENT, check=lambda d: d["spec"]["replicas"] == 2))["spec"]
+    assert (after["template"], after["strategy"]["type"]) == (before["template"], "RollingUpdate")
+    replica.declare("s", NPX | {"session": "Stateless", "podTemplate": claim})
+    await replica.stored(kinds.DEPLOYMENT, check=lambda d: d["spec"]["strategy"] == {"type": "Recreate"})
+    await replica.stored(kinds.SERVICE, check=lambda body: body["spec"]["sessionAffinity"] == "None")
+
+
 async def test_a_bridge_is_the_same_target_before_and_after_its_pod_turns_ready(start, spare_namespace):
     replica = await start()
     replica.declare("s", NPX)

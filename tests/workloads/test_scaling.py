@@ -1,14 +1,17 @@
 """Two replicas of the operator, a real API server and real bridges. The test plays the kubelet."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 
+from tests.controller.test_scale_to_zero import Server
+from tests.e2e.programs.caller import META
 from tests.support.waiting import eventually
 from tests.workloads.calls import call, listed, post
-from tests.workloads.manual_node import ManualNode
+from tests.workloads.manual_node import READY, ManualNode
 
 EDITION = {"name": "EDITION", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "edition"}}}
 SPEC = {"command": "server", "env": [EDITION]}
@@ -76,6 +79,26 @@ def test_a_burst_on_both_replicas_starts_one_pod_and_a_failed_start_shows(node):
     assert metadata["generation"] == 1 and not metadata.keys() & {"annotations", "finalizers"}
 
 
+def test_a_busy_replica_keeps_it_up_and_a_dead_one_does_not(node):
+    def holders():
+        return node.cluster.request("GET", lease)["spec"]["holderIdentity"].split()
+
+    uid = node.namespace.apply("busy", SPEC | {"scaleToZeroAfter": "500ms"})["metadata"]["uid"]
+    lease = f"/apis/coordination.k8s.io/v1/namespaces/{node.home}/leases/mcpfleet-activation-{uid}"
+    deployment = node.deployment(1)
+    pod, bridge = node.add_pod(deployment), node.start_bridge(deployment)
+    slow = node.pool.submit(node.callers[1], "busy_sleep", seconds=5)
+    node.set_status(pod)
+    eventually(lambda: "sleeping" in bridge.server_log)
+    [busy] = eventually(lambda: len(found := holders()) == 1 and found)
+    assert busy.endswith(f":{node.operators[1].port}")
+    patch = {"spec": {"holderIdentity": f"{busy} dead@http://127.0.0.1:1"}}
+    node.cluster.request("PATCH", lease, patch, headers={"Content-Type": "application/merge-patch+json"})
+    assert node.deployment(1)["spec"]["template"] == deployment["spec"]["template"]
+    node.deployment(0)
+    assert slow.done() and slow.result() == "awake"
+
+
 def test_a_rotation_fails_no_call(node):
     node.namespace.apply("rotation", SPEC)
     pod, bridge = node.run(first := node.deployment(1), {"EDITION": "one"})
@@ -126,3 +149,35 @@ def test_a_typo_leaves_the_old_pod_serving_and_masked(node):
     namespace.secret("keys", edition=secret)
     namespace.apply("typo", spec)
     node.wait()
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS has one loopback address")
+def test_a_spread_of_calls_reaches_each_pod_that_lists_the_same_and_answers_return_to_it(node, tmp_path):
+    def answered():
+        capabilities = {"io.modelcontextprotocol/clientCapabilities": {"elicitation": {}}}
+        send = partial(
+            post, node.operators[0], node.namespace, node.token, "spread_pid", _meta=META | capabilities
+        )
+        asked = send()["result"]
+        answers = {key: {"action": "accept", "content": {}} for key in asked["inputRequests"]}
+        return int(
+            send(inputResponses=answers, requestState=asked["requestState"])["result"]["content"][0]["text"]
+        )
+
+    node.namespace.apply("spread", {"command": "server", "session": "Stateless", "replicas": 3})
+    deployment, servers, bridges = node.deployment(3), [], []
+    for number, description in enumerate(["ask legacy", "ask legacy", "changed"]):
+        (folder := tmp_path / str(number)).mkdir()
+        servers.append(server := Server(folder))
+        server.describe(description)
+        host = f"{node.host.rpartition('.')[0]}.{251 + number}" if number else node.host
+        bridges.append(
+            node.start_bridge(deployment, host=host, command=[sys.executable, *server.spec["args"]])
+        )
+        node.set_status(node.add_pod(deployment), READY | {"podIP": host})
+    node.wait()
+    same = {server.starts[-1] for server in servers[:2]}
+    eventually(lambda: {answered() for _ in range(6)} == same)
+    assert not (servers[2].folder / "called").exists()
+    bridges[1].stop()  # Its Pod still counts as ready.
+    assert {answered() for _ in range(4)} == {servers[0].starts[-1]}

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Hashable
 from time import monotonic
 
+_MAX_KEPT = 1000
+
 
 class Demand:
     """The fleet records use here. The controller reads it, and sets `held`."""
@@ -38,7 +40,9 @@ class Demand:
 
     def keep(self, key: Hashable, seconds: float) -> None:
         """Keeps the server up for work that outlives its call, until `drop` or for `seconds`."""
-        self._kept[key] = monotonic() + seconds
+        if key not in self._kept and len(self._kept) >= _MAX_KEPT:
+            key = None  # Further work shares one entry, which can only expire.
+        self._kept[key] = max(monotonic() + seconds, self._kept.get(None, 0) if key is None else 0)
 
     def drop(self, key: Hashable) -> None:
         self._kept.pop(key, None)

@@ -156,18 +156,21 @@ class Workloads:
         return trouble or progress(None), None
 
     def _address(self, workload: Workload, pods: list[Object]) -> HttpTarget:
-        origin = f"http://{workload.object_name}.{workload.namespace}.svc:{workload.port}"
+        spec = workload.spec
+        rest = f":{workload.port}{'/mcp' if workload.bridged else spec.path}"
+        addresses = [pod["status"].get("podIP") for pod in pods if spec.replicas > 1 and is_ready(pod)]
         reach = partial(
             HttpTarget,
+            f"http://{workload.object_name}.{workload.namespace}.svc{rest}",
+            pods=tuple(f"http://{f'[{ip}]' if ':' in ip else ip}{rest}" for ip in addresses if ip),
             namespace=workload.namespace,
             incarnation=" ".join(pod["metadata"]["uid"] for pod in pods),
             ready_at=readiness_changed_at(pods[-1]) if is_ready(pods[-1]) else None,
         )
         if workload.bridged:
             headers = {"Authorization": f"Bearer {workload.token(self._key)}"}
-            return reach(f"{origin}/mcp", headers=headers, bridged=True)
-        spec = workload.spec
-        return reach(origin + spec.path, headers=workload.headers, transport=spec.chosen_transport)
+            return reach(headers=headers, bridged=True)
+        return reach(headers=workload.headers, transport=spec.chosen_transport)
 
     def _pods(self, key: Key) -> list[Object]:
         """Those that are not ending, oldest first."""

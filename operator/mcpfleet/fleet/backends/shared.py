@@ -4,6 +4,7 @@ from typing import Protocol
 
 from mcpfleet.api.status import McpServiceStatus
 from mcpfleet.fleet.backends.base import BackendCall, Snapshot, send
+from mcpfleet.fleet.backends.pod_connections import PodConnections
 from mcpfleet.fleet.backends.session_pool import SessionPool
 from mcpfleet.fleet.demand import Demand
 from mcpfleet.fleet.desired import Desired
@@ -15,6 +16,7 @@ from mcpfleet.protocol.errors import RpcError, SessionLost, WrongEndpoint
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
+from mcpfleet.upstream.targets import HttpTarget
 
 
 class BackendListener(Protocol):
@@ -33,25 +35,38 @@ class SharedBackend:
         self.health = self._supervisor.health
         self.sessions = SessionPool(self._supervisor)
         self.listeners: list[BackendListener] = []
+        self._pods: PodConnections | None = None
 
     def start(self, stored: McpServiceStatus | None) -> None:
         """`stored` is the status that an earlier operator wrote for the same spec."""
         if stored:
             self.health.restore(stored)
         self._report_use(None, self.desired.demand)
+        self._follow_pods(self.desired)
         self._supervisor.start()
 
     def configure(self, desired: Desired) -> None:
         if _session_terms(self.desired) != _session_terms(desired):
             self.sessions.close_all()
         self._report_use(self.desired.demand, desired.demand)
+        self._follow_pods(desired)
         self._supervisor.configure(desired)
 
     def close(self) -> None:
         """Calls in flight finish."""
         self.sessions.close_all()
         self._report_use(self.desired.demand, None)
+        self._follow_pods(None)
         self._supervisor.dismiss()
+
+    def _follow_pods(self, desired: Desired | None) -> None:
+        target = desired.target if desired and desired.spec.keep_alive else None
+        if isinstance(target, HttpTarget) and target.pods:
+            self._pods = self._pods or PodConnections(self._supervisor)
+            self._pods.follow(target)
+        elif self._pods:
+            self._pods.close()
+            self._pods = None
 
     def _report_use(self, before: Demand | None, demand: Demand | None) -> None:
         if before:
@@ -102,6 +117,10 @@ class SharedBackend:
                 if await supervisor.call_failed(connection, failure, call.account) and may_reopen:
                     return await self.call(call, may_resend, may_reopen=False)
                 raise
+        elif self._pods:
+            if (answer := await self._pods.call(connection, call)) is not None:
+                return answer
+            connection = session = await supervisor.acquire()  # It may have been replaced meanwhile.
         reply = send(session, call)
         try:
             result = await reply
