@@ -28,6 +28,7 @@ def agent(cluster):
     agent.apply("npm", spec | {"scaleToZeroAfter": "2s", "podTemplate": template})
     agent.apply("lone", PLAIN | {"env": [EDITION]})
     agent.apply("many", PLAIN | {"env": [EDITION], "session": "Stateless", "replicas": 2})
+    agent.apply("typo", PLAIN | {"session": "Stateless"})
     yield agent
     agent.namespace.clear()
 
@@ -58,13 +59,14 @@ def test_no_call_fails_during_a_rotation_or_behind_a_typo(agent, tmp_path):
         seen = len(outcomes())
         eventually(lambda: len(outcomes()) > seen + 20, **PATIENCE)
 
-    for name in ("lone", "many"):
+    for name in ("lone", "many", "typo"):
         agent.wait(name)
+    agent.apply("typo", PLAIN | {"session": "Stateless", "command": "pyton"})
     log = tmp_path / "calls"
     with (
         log.open("w") as output,
         agent.caller("lone_echo", stdin=subprocess.PIPE, stdout=output),
-        agent.caller("many_echo", stdin=subprocess.PIPE, stdout=output),
+        agent.caller("many_echo,typo_echo", stdin=subprocess.PIPE, stdout=output),
         ThreadPoolExecutor() as pool,
     ):
         more_answers()
@@ -80,10 +82,7 @@ def test_no_call_fails_during_a_rotation_or_behind_a_typo(agent, tmp_path):
             lambda: len(set(re.findall(r"mcp-many-[-\w]+", burst().communicate()[0]))) == 2, **PATIENCE
         )
 
-        agent.apply(
-            "many", PLAIN | {"env": [EDITION], "session": "Stateless", "replicas": 2, "command": "pyton"}
-        )
-        agent.wait("many", "warning", "ServerNotReady")
+        agent.wait("typo", "warning", "ServerNotReady")
         more_answers()
     assert set(outcomes()) == {"ok"}
     print(f"{len(outcomes())} calls")

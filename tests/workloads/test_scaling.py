@@ -1,12 +1,14 @@
 """Two replicas of the operator, a real API server and real bridges. The test plays the kubelet."""
 
 import json
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 
+from mcpfleet.controller.workloads.workload import BRIDGE_PORT
 from tests.controller.test_scale_to_zero import Server
 from tests.e2e.programs.caller import META
 from tests.support.waiting import eventually
@@ -113,9 +115,13 @@ def test_a_rotation_fails_no_call(node):
     calls = burst(node, "whoami", variable="EDITION")
     node.end(pod, bridge)
     assert slow.result() == "awake"
-    # The Pod is ready before anything answers at its Service's address.
-    node.set_status(node.add_pod(second))
-    node.wait("reconnecting")
+    # The Pod is ready while its Service still leads to one that has gone, where packets are dropped.
+    with (
+        socket.create_server((node.host, BRIDGE_PORT), backlog=0) as full,
+        socket.create_connection(full.getsockname()),
+    ):
+        node.set_status(node.add_pod(second))
+        node.wait("reconnecting", "ConnectionFailed")
     node.start_bridge(second, {"EDITION": "two"})
     assert [each.result()["value"] for each in calls] == ["two"] * 8
 

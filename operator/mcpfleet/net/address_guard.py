@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 
 from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.runtime.deadline import within
 
 _KEEP_ALIVE_SECONDS = 30.0
 
@@ -28,7 +29,13 @@ class GuardedConnector(aiohttp.TCPConnector):
     connections would fail rather than go unchecked.
     """
 
-    def __init__(self, policy: AddressPolicy, namespace: str, context: ssl.SSLContext | bool) -> None:
+    def __init__(
+        self,
+        policy: AddressPolicy,
+        namespace: str,
+        context: ssl.SSLContext | bool,
+        connect_timeout: float | None = None,
+    ) -> None:
         super().__init__(
             ssl=context,
             limit=0,
@@ -39,6 +46,7 @@ class GuardedConnector(aiohttp.TCPConnector):
         )
         self._policy = policy
         self._namespace = namespace
+        self._connect_timeout = connect_timeout
         self.public = False
         """Whether the last connection was to a public address."""
 
@@ -53,7 +61,9 @@ class GuardedConnector(aiohttp.TCPConnector):
         self.public = checked.public
         token = _allowed.set(tuple(checked.addresses))
         try:
-            return await super().connect(req, traces, timeout)
+            return await within(super().connect(req, traces, timeout), self._connect_timeout)
+        except TimeoutError as error:
+            raise aiohttp.ClientConnectorError(req.connection_key, error) from None
         finally:
             _allowed.reset(token)
 

@@ -23,11 +23,17 @@ NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError
 class HttpClient:
     """Has its own pool and cookie jar, so neither crosses to another service. Follows no redirect."""
 
-    def __init__(self, policy: AddressPolicy, namespace: str, tls: TlsMaterial | None = None) -> None:
+    def __init__(
+        self,
+        policy: AddressPolicy,
+        namespace: str,
+        tls: TlsMaterial | None = None,
+        connect_timeout: float | None = None,
+    ) -> None:
         self._policy = policy
         self._namespace = namespace
         self._context = tls_context(tls) if tls else True
-        self._connector = GuardedConnector(policy, namespace, self._context)
+        self._connector = GuardedConnector(policy, namespace, self._context, connect_timeout)
         self._direct = Pool(self._connector)
         self._proxied: Pool | None = None
         self._proxies = getproxies_environment()

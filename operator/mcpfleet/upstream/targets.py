@@ -78,6 +78,8 @@ class HttpTarget:
     """The URL is a bridge of ours, in front of a stdio server."""
     incarnation: str = ""
     """Changes when the Pod behind the URL is replaced, which reconnects at once."""
+    connect_timeout: float | None = None
+    """The seconds that opening a socket may take, where that is less than the request may."""
     pods: tuple[str, ...] = ()
     """For a server with several replicas, the URL of each Pod that is ready."""
     ready_at: float | None = field(default=None, compare=False)

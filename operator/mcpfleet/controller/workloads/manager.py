@@ -30,6 +30,8 @@ from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 from mcpfleet.runtime.work_queue import Retry, WorkQueue
 from mcpfleet.upstream.targets import HttpTarget
 
+_CONNECT_SECONDS = 2
+"""A Service can still lead to a Pod that has gone, where nothing answers and nothing refuses."""
 _NO_IMAGE = Blocked(
     "NoBridgeImage",
     "This operator cannot run servers in Pods. Install the chart, or start it with --image or --local.",
@@ -159,12 +161,16 @@ class Workloads:
         spec = workload.spec
         rest = f":{workload.port}{'/mcp' if workload.bridged else spec.path}"
         addresses = [pod["status"].get("podIP") for pod in pods if spec.replicas > 1 and is_ready(pod)]
+        # The Service may lead to these for a moment yet, so we connect again when they have gone.
+        every = self._observed.of(kinds.POD, workload.key) if workload.rolling else {}
+        ending = [pod for _, pod in sorted(every.items()) if "deletionTimestamp" in pod["metadata"]]
         reach = partial(
             HttpTarget,
             f"http://{workload.object_name}.{workload.namespace}.svc{rest}",
             pods=tuple(f"http://{f'[{ip}]' if ':' in ip else ip}{rest}" for ip in addresses if ip),
             namespace=workload.namespace,
-            incarnation=" ".join(pod["metadata"]["uid"] for pod in pods),
+            connect_timeout=_CONNECT_SECONDS,
+            incarnation=" ".join(pod["metadata"]["uid"] for pod in (*pods, *ending)),
             ready_at=readiness_changed_at(pods[-1]) if is_ready(pods[-1]) else None,
         )
         if workload.bridged:

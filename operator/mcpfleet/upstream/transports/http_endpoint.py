@@ -41,7 +41,7 @@ class HttpEndpoint:
         for name in _FRAMING_HEADERS:
             self.headers.popall(name, None)
         self.headers.update(MEDIA_TYPES)
-        self.client = HttpClient(policy, target.namespace, target.tls)
+        self.client = HttpClient(policy, target.namespace, target.tls, target.connect_timeout)
 
     async def close(self) -> None:
         await self.client.close()
