@@ -39,7 +39,11 @@ class Caller:
         sent = dict(self.headers)
         if self.modern:
             sent |= {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": message["method"]}
-            if name := message["params"].get("name") or message["params"].get("uri"):
+            if (
+                name := message["params"].get("name")
+                or message["params"].get("uri")
+                or message["params"].get("taskId")
+            ):
                 sent["Mcp-Name"] = encode_header_value(name)
         body = data or json.dumps(message)
         return self.http.post(

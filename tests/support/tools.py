@@ -24,6 +24,7 @@ PLAYWRIGHT_MCP = "@playwright/mcp@0.0.88"
 AXE = "axe-core@4.14.1"
 OIDC = "oidc-provider@9.16.1"
 FRAMEWORKS = ["openai-agents==0.30.0", "pydantic-ai-slim[mcp]==2.85.0", "langchain[mcp]==1.7.1"]
+EXT_APPS = ["@modelcontextprotocol/ext-apps@2.2.0", "@modelcontextprotocol/server@2.6.0"]
 TYPESCRIPT_SDKS = ["@modelcontextprotocol/sdk@1.32.3", "@modelcontextprotocol/client@2.6.0"]
 
 
@@ -155,7 +156,7 @@ def install_all():
     tools += [partial(debian_program, name) for name in ("docker-registry", "lua5.4")]
     tools += [partial(debian_program, "busybox", "busybox-static")]
     tools += [partial(npm_packages, each) for each in (EVERYTHING, CONFORMANCE, OIDC, PLAYWRIGHT_MCP, AXE)]
-    tools += [partial(npm_packages, *TYPESCRIPT_SDKS)]
+    tools += [partial(npm_packages, *each) for each in (TYPESCRIPT_SDKS, EXT_APPS)]
     tools += [partial(search_model, DEFAULT_MODEL)]
     for tool in tools:
         try:

@@ -110,6 +110,15 @@ class Directory:
     def scheme_claims(self) -> MutableMapping[str, str]:
         return self._index.scheme_claims
 
+    def may_call(self, service: Service, key: str) -> bool:
+        """Whether some rule could allow the tool that its server names `key`, and no filter withholds it."""
+        if service.rules and not all(service.policy.covering(self._caller, TOOLS, key)):
+            return False
+        catalogue = service.backend.snapshot().catalogue
+        if not catalogue or key not in catalogue.of(TOOLS):
+            return True
+        return key in (service.listing.read_only if self.read_only else service.listing).tool_keys
+
     def may_read(self, service: Service, uri: str) -> bool:
         return not service.rules or service.policy.allows_outright(self._caller, RESOURCES, uri)
 

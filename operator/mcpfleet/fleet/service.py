@@ -19,6 +19,7 @@ from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.stats import CallStats
 from mcpfleet.fleet.status import Observed, status_of
 from mcpfleet.fleet.supervisor.diagnosis import Step
+from mcpfleet.protocol import tasks
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.catalogue import Catalogue
@@ -78,6 +79,8 @@ class Service:
         self.instructions: str | None = None
         self.rules: list[list[AccessRule]] = []
         """`spec.access` of its owner and of itself, where they have one."""
+        self.runs_tasks = False
+        """Whether its server has declared tasks, in either era's way."""
         self._policy: AccessPolicy | None = None
         self._shown: dict[str, str] = {}
         self._announced: tuple[Any, ...] = ()
@@ -183,6 +186,8 @@ class Service:
     def backend_changed(self) -> None:
         desired, snapshot, health = self.desired, self.backend.snapshot(), self.health
         self._update_view(snapshot.catalogue)
+        offered = self.capabilities
+        self.runs_tasks = "tasks" in offered or tasks.has_extension(offered)
         self._update_instructions(snapshot.server_info.instructions if snapshot.server_info else None)
         now = (
             *(health.state, health.reason, health.message, snapshot.settled, snapshot.refreshed_at),

@@ -13,7 +13,7 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from msgspec import Raw
 from multidict import MultiMapping, istr
 
-from mcpfleet.fleet.backends.base import ACCOUNT_HEADER
+from mcpfleet.fleet.backends.base import ACCOUNT_HEADER, CALLER_HEADER
 from mcpfleet.fleet.directory import Directory
 from mcpfleet.gateway.http.bodies import RequestCharge
 from mcpfleet.gateway.http.response_writer import ResponseWriter
@@ -101,6 +101,11 @@ class RequestContext:
     def user(self) -> str:
         """The client, as closely as it is known: a session, or else a Pod, or else an account."""
         return self.session.id if self.session else f"{self.caller.username} {self.caller.pod}"
+
+    @property
+    def owner(self) -> str:
+        """Like `user`, but in a bridge it also tells the operator's clients apart."""
+        return f"{self.user}\n{self.headers.get(CALLER_HEADER, '')}"
 
     @property
     def account(self) -> str:

@@ -53,6 +53,10 @@ from mcpfleet.gateway.rest.whoami import WhoAmIView
 from mcpfleet.gateway.seal import Seal
 from mcpfleet.gateway.search.lazy import LazySearcher
 from mcpfleet.gateway.sessions import SessionStates
+from mcpfleet.gateway.tasks.creation import TaskCreator
+from mcpfleet.gateway.tasks.methods import TaskMethods
+from mcpfleet.gateway.tasks.notifications import TaskNotifications
+from mcpfleet.gateway.tasks.registry import TaskRegistry
 from mcpfleet.net.http_connection import ServerLimits
 from mcpfleet.net.http_request import Request, Response
 from mcpfleet.net.http_server import HttpServer
@@ -98,7 +102,12 @@ class Gateway:
         self.streams = Streams(fleet, resource_links)
         self.suspended = SuspendedCalls()
         self._peers = peers = Peers(fleet, replicas, seal)
-        dispatcher = Dispatcher(Tickets(seal, replicas.own), self.suspended, session_states, resource_links)
+        self._tasks = TaskRegistry(fleet)
+        self._task_notifications = TaskNotifications(peers.forwarder, self.streams.deliver)
+        task_creator = TaskCreator(self._tasks, self._task_notifications, seal, replicas.own)
+        dispatcher = Dispatcher(
+            Tickets(seal, replicas.own), self.suspended, session_states, resource_links, task_creator.exchange
+        )
         self._evaluator, self._searcher = Evaluator(), LazySearcher(search_model)
         approving = Approvals(approvals, seal) if approvals else None
         links, self._browser = LoginLinks(fleet, seal), browser
@@ -124,6 +133,7 @@ class Gateway:
             session_states,
             peers,
             seal,
+            TaskMethods(task_creator, parts, seal),
             self._recheck,
         )
         self._handover = handover.SessionHandover(replicas, seal, session_states)
@@ -152,6 +162,8 @@ class Gateway:
             await asyncio.sleep(0.05)
         await self._server.close(end - monotonic())
         self.suspended.close()
+        await self._tasks.close()
+        await self._task_notifications.close()
         await self._peers.forwarder.close()
         await asyncio.gather(self._evaluator.close(), self._searcher.close())
 

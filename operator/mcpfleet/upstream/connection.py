@@ -67,7 +67,7 @@ class Connection:
 
     @property
     def busy(self) -> bool:
-        return bool(self._deadlines)
+        return bool(self._deadlines or self.transport.tasks.by_id)
 
     @property
     def bridged(self) -> bool:
@@ -199,6 +199,9 @@ class Connection:
             if drain and self._deadlines:
                 self._drained = asyncio.Event()
                 await self._drained.wait()
+            if drain and hasattr(self, "transport") and not self.transport.failure:
+                await asyncio.sleep(0)  # The last call may have made a task.
+                await self.transport.tasks.all_removed()
         finally:
             if hasattr(self, "transport"):
                 await self.transport.close()

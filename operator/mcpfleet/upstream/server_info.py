@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mcpfleet.protocol import messages
+from mcpfleet.protocol import apps, messages, tasks
 from mcpfleet.protocol.errors import excerpt
 from mcpfleet.protocol.messages import Fields, value
 from mcpfleet.protocol.versions import MODERN_VERSIONS
@@ -34,14 +34,19 @@ class ServerInfo:
     def of(cls, version: str, info: Any, result: Fields) -> "ServerInfo":
         info = info if isinstance(info, dict) else {}
         offered = value(result, "capabilities", dict) or {}
+        capabilities: dict[str, dict[str, Any]] = {
+            name: {flag: True for flag in ("listChanged", "subscribe") if _has(offered[name], flag)}
+            for name in ("tools", "prompts", "resources", "completions", "logging", "tasks")
+            if offered.get(name) not in (None, False)
+        }
+        if isinstance(extensions := offered.get("extensions"), dict):
+            capabilities["extensions"] = {
+                it: {} for it in (apps.EXTENSION, tasks.EXTENSION) if it in extensions
+            }
         return cls(
             excerpt(version, 64),
             {key: excerpt(str(info.get(key, ""))) for key in ("name", "version")},
-            {
-                name: {flag: True for flag in ("listChanged", "subscribe") if _has(offered[name], flag)}
-                for name in ("tools", "prompts", "resources", "completions", "logging")
-                if offered.get(name) not in (None, False)
-            },
+            capabilities,
             (value(result, "instructions", str) or "")[: 64 << 10] or None,
         )
 

@@ -37,6 +37,8 @@ class ListForm(NamedTuple):
     """False leaves out an `outputSchema` that is not of an object."""
     qualified: frozenset[str] = frozenset()
     """The URIs and templates that are qualified."""
+    offers_tasks: bool = False
+    """True tells a legacy caller that each tool may run as a task, which the tasks extension implies."""
 
 
 _UNCHANGED = ListForm()
@@ -137,6 +139,18 @@ class Listing:
                 names |= {entry.key: name} | ({tool.alias: name} if tool.alias else {})
         return names
 
+    @cached_property
+    def tool_keys(self) -> frozenset[str]:
+        """The server's own names."""
+        return frozenset(entry.key for entry in self.of(TOOLS).values())
+
+    @cached_property
+    def task_support(self) -> Mapping[str, str]:
+        """`execution.taskSupport`, of each tool that can run as a task."""
+        likely = ((name, it) for name, it in self.of(TOOLS).items() if b'"taskSupport"' in it.json)
+        modes = ((name, it.definition.get("execution", {}).get("taskSupport")) for name, it in likely)
+        return {name: mode for name, mode in modes if mode in ("optional", "required")}
+
     def for_models(self) -> "Listing":
         """Without the tools that only apps may call."""
         if not self._only_for_apps:
@@ -157,10 +171,21 @@ class Listing:
         return self._names[kind]
 
     def encoded(
-        self, kind: ListKind, prefixed: bool, modern: bool, qualified: frozenset[str] = frozenset()
+        self,
+        kind: ListKind,
+        prefixed: bool,
+        modern: bool,
+        qualified: frozenset[str] = frozenset(),
+        tasks: bool = False,
     ) -> bytes:
-        """The entries as JSON, joined by commas."""
-        key = kind, ListForm(prefixed and kind in (TOOLS, PROMPTS), modern or kind is not TOOLS, qualified)
+        """The entries as JSON, joined by commas. `tasks` is whether the server has the tasks extension."""
+        legacy_tools = kind is TOOLS and not modern
+        key = (
+            kind,
+            ListForm(
+                prefixed and kind in (TOOLS, PROMPTS), not legacy_tools, qualified, tasks and legacy_tools
+            ),
+        )
         if (encoded := self._encoded.get(key)) is None:
             encoded = b"" if self.hidden else self._encode(*key)
             if self._budget and self._budget.cache(encoded, KEEP_LISTS_BELOW):
@@ -197,6 +222,8 @@ class Listing:
         if form.prefixed:
             origin = {SERVICE_KEY: self.service, NAME_KEY: own}
             definition |= {"name": listed, "_meta": (value(fields, "_meta", Fields) or {}) | origin}
+        if form.offers_tasks:
+            definition.setdefault("execution", {"taskSupport": "optional"})
         if form.qualified:
             self._qualify(kind, fields, definition, form.qualified)
         if not form.any_output and not is_object_schema(value(fields, "outputSchema")):

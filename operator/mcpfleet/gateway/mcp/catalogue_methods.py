@@ -11,7 +11,7 @@ from mcpfleet.fleet.directory import Directory
 from mcpfleet.gateway.context import RequestContext, invalid
 from mcpfleet.gateway.http.response_writer import Pieces
 from mcpfleet.net.http_request import Response
-from mcpfleet.protocol import apps, revisions
+from mcpfleet.protocol import apps, revisions, tasks
 from mcpfleet.protocol.messages import Params, encode
 from mcpfleet.upstream.entries import KINDS
 
@@ -27,6 +27,7 @@ CAPABILITIES: Params = {
     "extensions": {apps.EXTENSION: apps.SETTINGS},
 }
 """Fixed, since a client reads them once and services come and go."""
+_BY_ERA = {False: CAPABILITIES | {"tasks": tasks.LEGACY_CAPABILITY}, True: tasks.with_extension(CAPABILITIES)}
 MAX_INSTRUCTIONS = 64 << 10
 _LISTED_IN_ONE_GO = 64 << 10
 _NO_CURSOR = [Raw(b"null"), Raw(b'""')]
@@ -43,7 +44,7 @@ class CatalogueMethods(Protocol):
 class CachedCatalogues:
     async def discover(self, context: RequestContext) -> Answer:
         versions: Params = {"supportedVersions": MODERN_PROTOCOL_VERSIONS}
-        return versions | revisions.CACHEABLE | describe(context.directory)
+        return versions | revisions.CACHEABLE | describe(context.directory, modern=True)
 
     async def list(self, context: RequestContext) -> Answer:
         if context.params.get("cursor", _NO_CURSOR[0]) not in _NO_CURSOR:
@@ -58,13 +59,14 @@ class CachedCatalogues:
                     size, charged = 0, len(pieces)
                     await asyncio.sleep(0)
                 listing, qualified = directory.listing(service), directory.contested(service, kind)
-                if entries := listing.encoded(kind, directory.prefixed, context.modern, qualified):
+                as_tasks = service.runs_tasks and tasks.has_extension(service.capabilities)
+                if entries := listing.encoded(kind, directory.prefixed, context.modern, qualified, as_tasks):
                     pieces += (b",", entries) if len(pieces) > 1 else (entries,)
                     size += len(entries)
         return [*pieces, _MODERN_LIST_END if context.modern else b"]}"]
 
 
-def describe(directory: Directory) -> Params:
+def describe(directory: Directory, modern: bool) -> Params:
     """The capabilities and instructions of an endpoint."""
     parts, room = [], MAX_INSTRUCTIONS
     for service in directory:
@@ -72,4 +74,4 @@ def describe(directory: Directory) -> Params:
             room -= len(text)
             heading = f"## {service.name} (its tools start with {service.name}_)\n"
             parts.append(heading + text if directory.prefixed else text)
-    return {"capabilities": CAPABILITIES} | ({"instructions": "\n\n".join(parts)} if parts else {})
+    return {"capabilities": _BY_ERA[modern]} | ({"instructions": "\n\n".join(parts)} if parts else {})

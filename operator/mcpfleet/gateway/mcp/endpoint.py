@@ -24,6 +24,8 @@ from mcpfleet.gateway.pipeline.pipeline import Pipeline
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.gateway.seal import Seal
 from mcpfleet.gateway.sessions import SESSION_HEADER, McpSession, SessionState, SessionStates
+from mcpfleet.gateway.tasks.methods import LEGACY_METHODS, MODERN_METHODS, TaskMethods
+from mcpfleet.gateway.tasks.notifications import RELAYED
 from mcpfleet.net.http_request import Response
 from mcpfleet.protocol import apps, messages
 from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError
@@ -43,6 +45,7 @@ class _Filter(msgspec.Struct, rename="camel"):
     prompts_list_changed: bool | None = None
     resources_list_changed: bool | None = None
     resource_subscriptions: frozenset[str] | None = None
+    task_ids: frozenset[str] = frozenset()
 
 
 class Endpoint:
@@ -56,6 +59,7 @@ class Endpoint:
         session_states: SessionStates,
         peers: Peers,
         seal: Seal,
+        tasks: TaskMethods,
         recheck: Callable[[RequestContext], Awaitable[Directory]],
     ) -> None:
         self._pipeline = pipeline
@@ -65,6 +69,7 @@ class Endpoint:
         self._peers = peers
         self._seal = seal
         self._recheck = recheck
+        self._tasks = tasks
         self._links = dispatcher.links
         self._open_apps = OpenApps(peers.forwarder)
         common: dict[str, Handler] = {kind.method: catalogues.list for kind in KINDS}
@@ -81,7 +86,10 @@ class Endpoint:
             "logging/setLevel": self._set_level,
             "resources/subscribe": self._subscribe,
             "resources/unsubscribe": self._subscribe,
+            "tasks/list": tasks.list,
         }
+        self._modern_methods |= dict.fromkeys(MODERN_METHODS, tasks.serve)
+        self._legacy_methods |= dict.fromkeys(LEGACY_METHODS, tasks.serve)
 
     def answer(self, context: RequestContext) -> Awaitable[Answer]:
         """Raises `RpcError` or `Refused`."""
@@ -107,6 +115,8 @@ class Endpoint:
             await self._pipeline.cancellations.cancel(context)
         elif context.method == OPENED and context.hops:
             self._open_apps.take(context)
+        elif context.method == RELAYED and context.hops:
+            self._tasks.notifications.take(context)
         elif not context.method and (peer := self._dispatcher.take_answer(context)):
             with suppress(PeerGone, Failure):
                 return await self._peers.forwarder.forward(context, peer, _ANSWER_FORWARD_SECONDS)
@@ -141,7 +151,7 @@ class Endpoint:
         context.writer.headers[SESSION_HEADER] = self._seal.close(session, context.holder)
         version = asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
         return {"protocolVersion": version, "serverInfo": messages.IMPLEMENTATION} | describe(
-            context.directory
+            context.directory, modern=False
         )
 
     def _open_session(self, context: RequestContext) -> None:
@@ -210,6 +220,9 @@ class Endpoint:
         lists = [name for name in LISTS if getattr(wanted, f"{name}_list_changed")]
         with self._streams.open(context, lists, SessionState(uris=_within_limit(uris))) as stream:
             agreed: Params = {f"{name}ListChanged": True for name in lists}
+            if wanted.task_ids:
+                stream.task_ids = await self._tasks.followed(context, wanted.task_ids)
+                agreed["taskIds"] = sorted(stream.task_ids)
             await stream.subscribe()
             agreed |= {"resourceSubscriptions": stream.uris} if uris else {}
             stream.acknowledge(agreed)

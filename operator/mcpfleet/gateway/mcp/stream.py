@@ -51,6 +51,8 @@ class Stream:
         self.context = context
         self.session_state = session_state
         self._subscriptions = subscriptions
+        self.task_ids: frozenset[str] = frozenset()
+        """The tasks that a modern caller listens for."""
         self._links = links
         self._lists = set(lists)
         self._from_the_id = encode(context.message.id) + b"}}}"

@@ -16,6 +16,8 @@ from mcpfleet.gateway.mcp.subscriptions import Subscriptions
 from mcpfleet.gateway.pipeline.links import Links, marked
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.gateway.sessions import McpSession, SessionState
+from mcpfleet.gateway.tasks.notifications import TaskEvent
+from mcpfleet.protocol import tasks
 from mcpfleet.protocol.messages import Fields, encode, is_wanted, notification, value
 from mcpfleet.runtime.failure import Failure
 
@@ -106,6 +108,31 @@ class Streams:
     def end(self, session: McpSession) -> None:
         if stream := self._by_session.get(session.id):
             stream.end()
+
+    def deliver(self, namespace: str, holder: str, event: TaskEvent) -> None:
+        """Sends a task's notification to the session that made it, and to its caller's listening streams."""
+        for stream in self.of(namespace):
+            context = stream.context
+            in_session = context.session and context.session.id == event.session
+            if (in_session or event.task_id in stream.task_ids) and context.holder == holder:
+                service = context.directory.get(event.service)
+                if service and context.directory.may_call(service, event.tool):
+                    self._fleet.runtime.spawn(self._send_event(stream, service, event))
+
+    async def _send_event(self, stream: Stream, service: Service, event: TaskEvent) -> None:
+        method, params, context = event.method, event.params, stream.context
+        if method != tasks.MODERN_NOTIFICATION:
+            wanted = method != "notifications/message" or is_wanted(params, stream.session_state.level)
+            if wanted and not context.modern:
+                context.writer.send(notification(method, params))
+        elif not context.modern:
+            context.writer.send(notification(tasks.LEGACY_NOTIFICATION, tasks.as_legacy(params)))
+        elif result := tasks.result_in(params):
+            with suppress(Failure):
+                result = await self._links.readable(result, context, service)
+                stream.send(Notification(method, params | {"result": tasks.raw(result)}))
+        elif tasks.status_of(params) != "completed":  # Otherwise the result is too large, and is polled for.
+            stream.send(Notification(method, params))
 
     def close(self) -> None:
         self._closed = True

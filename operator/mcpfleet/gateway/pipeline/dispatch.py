@@ -6,7 +6,7 @@ retries with the answers, so a legacy server's call stays open meanwhile.
 
 import asyncio
 import secrets
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from mcpfleet.gateway.context import RequestContext, invalid
@@ -73,9 +73,16 @@ class _Detached:
 
 class Dispatcher:
     def __init__(
-        self, tickets: Tickets, suspended: SuspendedCalls, session_states: SessionStates, links: Links
+        self,
+        tickets: Tickets,
+        suspended: SuspendedCalls,
+        session_states: SessionStates,
+        links: Links,
+        task_exchange: Callable[..., Exchange],
     ) -> None:
+        """`task_exchange` stands in for `Exchange` in a call that may become a task."""
         self.links = links
+        self._task_exchange = task_exchange
         self.tickets = tickets
         self._suspended = suspended
         self._session_states = session_states
@@ -87,10 +94,12 @@ class Dispatcher:
             level = context.meta.get(LOG_LEVEL_KEY)
         else:
             level = self._session_states.get(context.namespace, context.session).level
-        exchange = Exchange(call, level, trace and trace.meta, self._timers, self.links)
+        may_be_task = (call.service.runs_tasks or "task" in context.params) and context.method == "tools/call"
+        make = self._task_exchange if may_be_task else Exchange
+        exchange = make(call, level, trace and trace.meta, self._timers, self.links)
         if input_requests.can_be_asked(context.capabilities):
             if not context.modern:
-                exchange.on_input_request = partial(self._put_on_the_stream, context)
+                exchange.on_input_request = partial(self.put_on_the_stream, context)
             elif call.approver or not call.backend.modern:
                 return self._attend(call, _Detached(exchange))
         return self._outcome(call, exchange, exchange.run())
@@ -140,7 +149,7 @@ class Dispatcher:
         result = {"resultType": "input_required", "inputRequests": wanted, "requestState": state}
         return Suspended(result, detached.task)
 
-    def _put_on_the_stream(self, context: RequestContext, request: InputRequest) -> None:
+    def put_on_the_stream(self, context: RequestContext, request: InputRequest) -> None:
         key, params = secrets.token_hex(12), dict[str, object](request.params)
         if value(request.params, "mode", str) == "url":
             params.setdefault("elicitationId", key)

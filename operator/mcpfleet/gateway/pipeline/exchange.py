@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw
 
-from mcpfleet.fleet.backends.base import CALLER_HEADER
 from mcpfleet.gateway.pipeline import legacy_rounds
 from mcpfleet.gateway.pipeline.call import Call
 from mcpfleet.gateway.pipeline.deadline import ANSWER_SECONDS, Deadline, Overdue
 from mcpfleet.gateway.pipeline.filter import Filter
 from mcpfleet.gateway.pipeline.links import Links, may_have_links
 from mcpfleet.gateway.pipeline.route import PARAMS
-from mcpfleet.protocol import errors, input_requests, messages
+from mcpfleet.protocol import errors, input_requests, messages, tasks
 from mcpfleet.protocol.errors import RpcError
 from mcpfleet.protocol.messages import Fields, Params, is_wanted
 from mcpfleet.runtime.budget import Budget
@@ -24,7 +23,6 @@ from mcpfleet.upstream.connection import Connection
 
 MAX_OPEN_INPUT_REQUESTS = 16
 _PATIENCE_SECONDS = 5
-_TASKS = messages.META_PREFIX + "tasks"
 
 
 class InputRequest(NamedTuple):
@@ -64,7 +62,7 @@ class Exchange:
         self._level = level
         self._links = links
         self._deadline = Deadline(call.deadline, timers)
-        self._filter = Filter(call.service)
+        self.filter = Filter(call.service)
         given = context.params
         self._params: Params = {key: given[key] for key in PARAMS[context.method] if key in given}
         self._params["_meta"] = self._meta_for_the_server(trace)
@@ -76,12 +74,7 @@ class Exchange:
         call = self.call
         try:
             async with self._deadline.start():
-                try:
-                    result = await call.backend.call(self)
-                except RpcError as error:
-                    raise self._as_seen(error) from None
-                if "resultType" in result and (call.approver or not call.context.modern):
-                    result = await legacy_rounds.complete(result, self)
+                result = await self.reply()
         except TimeoutError:
             if self._deadline.paused:
                 raise Overdue(f"Its question got no answer within {ANSWER_SECONDS} s.") from None
@@ -92,11 +85,22 @@ class Exchange:
             for request in self.input_requests.values():
                 if not request.answer.done():
                     request.answer.set_result(RpcError(errors.INTERNAL_ERROR, "The call has ended."))
-        result = self._filter.result(result)
+        result = self.filter.result(result)
         if may_have_links(result):
             result = await self._links.readable(result, self.listener, call.service)
         self.listener.result_bytes = size = sum(map(len, result.values()))
         self.budget.check(size)
+        return result
+
+    async def reply(self) -> Fields:
+        """The server's result, not yet filtered."""
+        call = self.call
+        try:
+            result = await call.backend.call(self)
+        except RpcError as error:
+            raise self._as_seen(error) from None
+        if "resultType" in result and (call.approver or not call.context.modern):
+            return await legacy_rounds.complete(result, self)
         return result
 
     async def retry(self, answers: Params, state: Raw | None) -> Fields:
@@ -111,20 +115,23 @@ class Exchange:
     def _as_seen(self, error: RpcError) -> RpcError:
         if not self.deliveries:
             return error  # `prepare` refused it.
-        shown = self._filter.error(error)
+        shown = self.filter.error(error)
         return ServerError(shown.code, shown.message, shown.data)
 
     def _meta_for_the_server(self, trace: dict[str, Any] | None) -> dict[str, Any]:
         context = self.call.context
         meta, capabilities = context.meta | trace if trace else dict(context.meta), context.capabilities
         meta.pop(messages.VERSION_KEY, None)
+        meta.pop(tasks.RELATED_KEY, None)  # A server would put its reply in that task, whoever's it is.
         if not context.modern:
             meta.pop(messages.LOG_LEVEL_KEY, None)
             if self._level:
                 meta[messages.LOG_LEVEL_KEY] = self._level
         elif isinstance(extensions := capabilities.get("extensions"), dict):
-            # A task's handle would be useless: we relay no tasks/get.
-            capabilities = capabilities | {"extensions": {k: v for k, v in extensions.items() if k != _TASKS}}
+            # The tasks extension is declared only by an exchange that can follow a task.
+            capabilities = capabilities | {
+                "extensions": {k: v for k, v in extensions.items() if k != tasks.EXTENSION}
+            }
         meta[messages.CAPABILITIES_KEY] = capabilities
         return meta
 
@@ -136,8 +143,7 @@ class Exchange:
 
     @property
     def owner(self) -> str:
-        context = self.call.context
-        return f"{context.user}\n{context.headers.get(CALLER_HEADER, '')}"
+        return self.call.context.owner
 
     @property
     def budget(self) -> Budget:
@@ -165,7 +171,7 @@ class Exchange:
             # A legacy caller gets log messages unless it has said otherwise.
             self._params["_meta"].setdefault(messages.LOG_LEVEL_KEY, "debug")
         self.connection = connection
-        self._filter = Filter(call.service)
+        self.filter = Filter(call.service)
         return self._params, headers
 
     def on_notification(self, method: str, params: Fields) -> None:
@@ -180,7 +186,7 @@ class Exchange:
         elif context.modern:
             return
         with suppress(Failure):
-            context.writer.send(messages.notification(method, self._filter.params(params) | changed))
+            context.writer.send(messages.notification(method, self.filter.params(params) | changed))
 
     async def ask(self, method: str, params: Fields) -> Fields:
         input_requests.require(self.capabilities, method, params)
@@ -188,7 +194,7 @@ class Exchange:
         if not tell or full or not self._deadline.running:
             raise RpcError(errors.INVALID_REQUEST, "This call can take no further question.")
         try:
-            params = self._filter.params(params)
+            params = self.filter.params(params)
             self.budget.check(size := sum(map(len, params.values())))
         except Failure as failure:
             raise RpcError(errors.INVALID_REQUEST, failure.message) from None

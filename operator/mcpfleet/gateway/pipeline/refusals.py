@@ -21,6 +21,7 @@ _OURS = (
     "ReplicaLost",
     "ReplicaUnreachable",
     "Reconfigured",
+    "TaskLost",
 )
 _SUSPENDED = (State.DISCONNECTING, State.DISCONNECTED)
 
@@ -34,7 +35,7 @@ class Denied(Failure):
 
 
 def explain(call: Call, failure: Failure, may_have_run: bool) -> Params:
-    return as_result(call, _error(call.service, failure, may_have_run))
+    return as_result(call, error_for(call.service, failure, may_have_run))
 
 
 def as_result(call: Call, error: RpcError) -> Params:
@@ -48,7 +49,7 @@ def as_result(call: Call, error: RpcError) -> Params:
     }
 
 
-def _error(service: Service, failure: Failure, may_have_run: bool) -> RpcError:
+def error_for(service: Service, failure: Failure, may_have_run: bool) -> RpcError:
     health = service.health
     if isinstance(failure, Denied):
         facts = {"reason": failure.reason, "state": health.state, "retryAfter": None, "mayHaveRun": False}

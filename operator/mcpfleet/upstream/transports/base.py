@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from mcpfleet.api.names import TransportType
-from mcpfleet.protocol import apps, messages
+from mcpfleet.protocol import apps, messages, tasks
 from mcpfleet.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY, NotTaken, RpcError
 from mcpfleet.protocol.input_requests import CAPABILITIES
 from mcpfleet.protocol.lines import Overlong
@@ -19,6 +19,7 @@ from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.upstream.transports.attribution import Attribution
 from mcpfleet.upstream.transports.listeners import CallListener, Observer, Pending
 from mcpfleet.upstream.transports.paced_reader import PacedReader
+from mcpfleet.upstream.transports.tasks import TaskListeners
 
 MAX_BACKGROUND_TASKS = 600
 MAX_SERVER_REQUESTS = 16
@@ -50,6 +51,7 @@ class Transport(ABC):
         """A method with no effect that the server accepts. The prober sets a cheaper one that it has seen."""
         self.declared_for_all: frozenset[str] = frozenset()
         """The capabilities that the server was told every caller has."""
+        self.tasks = TaskListeners()
         self._loop = asyncio.get_running_loop()
         self._observer = observer
         self._budget = budget
@@ -187,13 +189,18 @@ class Transport(ABC):
         pending = stream_of if anonymous else self._pending.get(request_id or 0)
         if pending:
             self._reader.cpu.refill()
+            if isinstance(message.result, dict) and "task" in message.result:
+                self.tasks.created(pending.id, message.result)
             pending.settle(message)
         elif request_id:
             self._attribution.replied_late(request_id)
 
     def _on_notification(self, method: str, params: Fields, stream_of: Pending | None) -> None:
+        token = _our_id(value(params, "progressToken"))
+        if self.tasks.take_notification(method, params, token):
+            return None
         if method == "notifications/progress":
-            pending = self._pending.get(_our_id(value(params, "progressToken")) or 0)
+            pending = self._pending.get(token or 0)
         elif method == "notifications/cancelled":
             # The server gave up on its input request, so the call that waited for it is running again.
             withdrawn = {value(params, "requestId", int | str | float)}
@@ -213,7 +220,8 @@ class Transport(ABC):
     def _on_request(self, request: Message, stream_of: Pending | None) -> None:
         self._server_requests += 1
         self._reader.cpu.take(_CPU_SECONDS_FOR_AN_ANSWER)
-        call = None if request.method == "ping" else stream_of or self._attribution.of_input_request()
+        of_no_call = request.method == "ping" or tasks.related_id(as_fields(request.params))
+        call = None if of_no_call else stream_of or self._attribution.of_input_request()
         if call:
             call.input_requests |= {request.id}
         self.spawn(self._answer(request, call)).add_done_callback(self._answered)
@@ -244,8 +252,10 @@ class Transport(ABC):
     async def _result_for(self, request: Message, call: Pending | None) -> Fields:
         if request.method == "ping":
             return {}
+        if task_id := tasks.related_id(params := as_fields(request.params)):
+            return await self.tasks.ask(task_id, request.method or "", params)
         if call and call.listener:
-            return await call.listener.ask(request.method or "", as_fields(request.params))
+            return await call.listener.ask(request.method or "", params)
         if self._attribution.calls():
             message = (
                 "mcpfleet cannot tell which of the calls on this shared connection asked. "
