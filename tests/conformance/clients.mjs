@@ -20,9 +20,20 @@ const METHODS = {
   "completion/complete": "complete",
 };
 
-async function visit({ client: sdk, server, requests, able }) {
+// The new task, its last state and its result. Only the first SDK has tasks.
+async function runTask(client, { task, ...params }) {
+  const seen = {};
+  for await (const step of client.experimental.tasks.callToolStream(params, undefined, { task })) {
+    if (step.type === "error") throw step.error;
+    seen[step.type] = step.task ?? step.result;
+  }
+  return seen;
+}
+
+async function visit({ client: sdk, server, requests, able, extensions }) {
   const { Client, StreamableHTTPClientTransport, StdioClientTransport } = SDKS[sdk];
   const capabilities = able ? { elicitation: { form: {}, url: {} }, sampling: {}, roots: {} } : {};
+  if (extensions) capabilities.extensions = extensions;
   const client = new Client({ name: "visit", version: "1" }, { capabilities, versionNegotiation: { mode: "auto" } });
   const schemas = sdk === "typescript1" ? Object.values(load("sdk/types.js")) : [];
   for (const [method, answer] of Object.entries(able ?? {})) {
@@ -36,7 +47,8 @@ async function visit({ client: sdk, server, requests, able }) {
   );
   const answers = [];
   for (const [method, params] of requests) {
-    answers.push(await client[METHODS[method]](params).catch(({ code, message }) => ({ error: { code, message } })));
+    const answer = params.task ? runTask(client, params) : client[METHODS[method]](params);
+    answers.push(await answer.catch(({ code, message }) => ({ error: { code, message } })));
   }
   await client.close();
   return answers;

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import httpx2
 import mcp_types as types
 from mcp import Client, StdioServerParameters
+from mcp.client.extension import advertise
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 from pydantic import TypeAdapter
@@ -35,6 +36,7 @@ class Visit(NamedTuple):
     """Pairs of a method and its params."""
     able: dict | None = None
     """`ANSWERS`, for a client that takes input requests."""
+    extensions: dict | None = None
 
 
 async def answers_to(visits):
@@ -64,6 +66,7 @@ async def _with_python(visit):
             streamable_http_client(server["url"], http_client=http)
             if "url" in server
             else StdioServerParameters(**server),
+            extensions=[advertise(*each) for each in (visit.extensions or {}).items()],
             elicitation_callback=answer("elicitation/create", types.ElicitResult),
             sampling_callback=answer("sampling/createMessage", types.CreateMessageResult),
             list_roots_callback=answer("roots/list", types.ListRootsResult),

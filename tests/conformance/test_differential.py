@@ -4,14 +4,17 @@ The only differences are those under "What differs from a direct connection" in 
 To cover another method, add it to clients.py and clients.mjs, and add its requests to `REQUESTS`.
 """
 
+import asyncio
+import json
 import re
 from contextlib import ExitStack
 
 import pytest
 
 from tests.conformance.clients import ANSWERS, CLIENTS, Visit, answers_to
+from tests.fleet.rig import APPS
 from tests.support.servers import everything_server, everything_stdio, sample_server, time_stdio
-from tests.support.tools import ROOT
+from tests.support.tools import EXT_APPS, ROOT, node, npm_packages
 
 LISTS = {
     "tools/list": ("tools", "name"),
@@ -22,6 +25,7 @@ LISTS = {
 EVERY_LIST = [(method, {}) for method in LISTS]
 SCHEMES = {"everything": "demo://", "sample": "sample://"}
 DOCUMENT = "demo://resource/static/document/architecture.md"
+APP_SERVER = ROOT / "tests/conformance/app_server.mjs"
 TEMPLATE = "demo://resource/dynamic/text/{resourceId}"
 
 
@@ -63,6 +67,10 @@ REQUESTS = {
         complete({"type": "ref/resource", "uri": TEMPLATE}, "resourceId", "1"),
     ],
     "piped": [("tools/list", {}), ("prompts/list", {}), *EVERYTHINGS_CALLS],
+    "app": [
+        ("tools/list", {}),
+        *(call("show"), read("ui://clock/page.html"), call("tick"), call("plain"), read("note://42")),
+    ],
     "time": [
         ("tools/list", {}),
         call("convert_time", source_timezone="UTC", time="25:00", target_timezone="Asia/Tokyo"),
@@ -75,7 +83,7 @@ REQUESTS = {
     ],
 }
 # `piped` has the same URIs as `everything`, so it is in another namespace, with a neighbour of its own.
-NAMESPACES = [("everything", "time", "sample"), ("piped", "sample")]
+NAMESPACES = [("everything", "time", "sample"), ("piped", "sample", "app")]
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +95,7 @@ def servers(cluster, operator, tmp_path_factory):
             "sample": stack.enter_context(sample_server(tmp_path_factory.mktemp("sample"))).spec,
             "piped": everything_stdio(),
             "time": time_stdio(),
+            "app": {"command": str(node()), "args": [str(APP_SERVER), str(npm_packages(*EXT_APPS)), "app"]},
         }
         ways = {}
         for names in NAMESPACES:
@@ -165,13 +174,21 @@ class Answers:
 @pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
 @pytest.mark.parametrize(
     ("service", "able"),
-    [("everything", None), ("everything", ANSWERS), ("piped", None), ("time", None), ("sample", None)],
+    [
+        ("everything", None),
+        ("everything", ANSWERS),
+        ("piped", None),
+        ("time", None),
+        ("sample", None),
+        ("app", None),
+    ],
 )
 async def test_every_answer_is_the_same(servers, service, able):
     direct, gateway = servers[service]
     requests = REQUESTS[service]
     ways = [(direct, requests), (gateway, [prefixed(service, request) for request in requests])]
-    visits = [Visit(client, *way, able) for client in CLIENTS for way in ways]
+    extensions = APPS["extensions"] if service == "app" else None
+    visits = [Visit(client, *way, able, extensions) for client in CLIENTS for way in ways]
     answers = await answers_to(visits)
     for client, *both in zip(CLIENTS, answers[::2], answers[1::2], strict=True):
         assert sum("error" in answer for answer in both[0]) <= 1, both[0]
@@ -180,7 +197,23 @@ async def test_every_answer_is_the_same(servers, service, able):
             assert compared.through == compared.direct, (client, request)
 
 
+async def test_a_task_is_the_same_but_for_its_id(servers):
+    method, params = call("simulate-research-query", topic="bees")
+    request = method, params | {"task": {"ttl": 60_000}}
+    ways = zip(servers["everything"], (request, prefixed("everything", request)), strict=True)
+    answers = await asyncio.gather(*(answers_to([Visit("typescript1", way, [sent])]) for way, sent in ways))
+
+    def comparable(answer):
+        text = json.dumps(answer).replace(answer["taskCreated"]["taskId"], "ID")
+        return json.loads(re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+Z", "TIME", text))
+
+    direct, through = (comparable(answer) for [[answer]] in answers)
+    assert through == direct and direct["taskStatus"]["status"] == "completed"
+
+
 def test_each_change_is_documented():
     page = (ROOT / "docs/reference/gateway.md").read_text()
     section = page.partition("## What differs from a direct connection")[2].partition("\n## ")[0]
-    assert set(Answers.CHANGES) <= {name.lower() for name in re.findall(r"^\| (\w+) \|", section, re.M)}
+    assert {*Answers.CHANGES, "tasks"} <= {
+        name.lower() for name in re.findall(r"^\| (\w+) \|", section, re.M)
+    }

@@ -4,12 +4,14 @@ import asyncio
 import json
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.fleet.desired import Desired
 from tests.bridge.pod import Pod
 from tests.fleet.rig import APPS, reaches, until
+from tests.gateway.callers import Caller
 from tests.gateway.in_process import replicas
 from tests.support.servers import everything_stdio
 from tests.support.tools import EVERYTHING, EXT_APPS, node, npm_packages
@@ -54,6 +56,33 @@ async def test_the_typescript_client_runs_the_reference_servers_task(gateway, st
     reports = ["# Research Report: python", "# Research Report: python (snake)"]
     assert json.loads(printed) == [[report, "completed", True] for report in reports] * 3
     assert all(it["result"]["content"][0]["text"].startswith("# Research Report: bees") for it in replies)
+
+
+async def test_a_link_is_readable_after_every_replica_has_restarted(spare_cluster, start_operator):
+    namespace, script = (
+        spare_cluster.namespace(),
+        [str(HERE / "app_server.mjs"), str(npm_packages(*EXT_APPS))],
+    )
+    for name in "ab":
+        namespace.apply(name, {"command": str(node()), "args": [*script, name]})
+
+    async with aiohttp.ClientSession() as http:
+
+        async def connect(operator):
+            caller = Caller(http, operator, f"/agents/{namespace.name}/mcp", namespace.caller(), "modern", {})
+
+            async def listed():
+                return {"a_plain", "b_plain"} <= set(await caller.tools())
+
+            await until(listed)
+            return caller
+
+        caller = await connect(first := start_operator())
+        links = [(await caller.try_call(f"{name}_plain"))["result"]["content"][0]["uri"] for name in "ab"]
+        first.stop()
+        caller = await connect(start_operator())
+        read = [(await caller.result("resources/read", {"uri": uri}))["contents"][0]["text"] for uri in links]
+    assert (links, read) == (["note://42", "note://42#mcpfleet-service=b"], ["a", "b"])
 
 
 async def test_two_servers_built_on_ext_apps(gateway, tmp_path):

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from mcpfleet.api.credentials import Credential
+from mcpfleet.fleet.demand import Demand
 from mcpfleet.gateway.tasks.registry import OPEN_PER_CALLER
 from tests.fleet.odd_server import text
 from tests.fleet.rig import NO_PROBES, until
@@ -27,9 +28,11 @@ async def server(request):
 
 @pytest.fixture
 def replica(start, server):
-    async def replica(**spec):
+    async def replica(demand=None, **spec):
         it = await start(peered=True)
-        it.service = await it.healthy(server.spec | NO_PROBES | spec, credentials=(Credential("KEY", KEY),))
+        it.service = await it.healthy(
+            server.spec | NO_PROBES | spec, credentials=(Credential("KEY", KEY),), demand=demand
+        )
         return it
 
     return replica
@@ -172,6 +175,19 @@ async def test_a_legacy_caller_gets_a_task_for_a_call_that_ends_at_once(server, 
     task = await begin(caller, "svc_echo", text=f"hi {KEY}")
     await reached(caller, task, "completed")
     assert (await caller.result("tasks/result", task))["content"] == text("hi [redacted]")["content"]
+
+
+async def test_an_open_task_keeps_its_server_from_scaling_to_zero(server, replica):
+    demand = Demand(lambda: None)
+    demand.held.set()
+    caller = await (await replica(demand)).connect("legacy")
+    task = await begin(caller)
+    await reached(caller, task, "working")
+    assert demand.busy
+    server.finish(result=text("done"))
+    await until(lambda: not demand.busy)
+    await server.stop()
+    assert (await caller.result("tasks/result", task))["content"] == text("done")["content"]
 
 
 async def test_only_a_modern_servers_task_outlives_its_replica(server, replica):

@@ -104,7 +104,7 @@ class _TaskExchange(Exchange):
             tasks.has_extension(context.capabilities) if context.modern else self._asked_for is not None
         )
         self._needs_extension = False
-        self._server: ServerTask | None = None
+        self._sent_task = False
 
     def prepare(self, connection: Connection) -> tuple[Params, Mapping[str, str]]:
         params, headers = super().prepare(connection)
@@ -124,7 +124,7 @@ class _TaskExchange(Exchange):
             if connection.bridged:
                 meta[tasks.WANTED_KEY] = ttl
             else:
-                params["task"] = ttl
+                params["task"], self._sent_task = ttl, True
         elif self._asked_for is None and not (
             tasks.has_extension(offered) and (self._takes_task or self._needs_extension)
         ):
@@ -161,7 +161,7 @@ class _TaskExchange(Exchange):
         if modern := connection.transport.modern:
             state = without_envelope(result) if value(result, "resultType", str) == "task" else None
         else:
-            state = None if "content" in result and not self._takes_task else value(result, "task", Fields)
+            state = value(result, "task", Fields) if self._sent_task else None
         if not state:
             return None
         task_id, creator = value(state, "taskId", str), creator_of(call.context)
