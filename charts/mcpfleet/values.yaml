@@ -24,10 +24,22 @@ storeNamespace: mcp-store
 
 # Besides public addresses and each namespace's own: 10.0.0.0/8, *.corp.example or team-a=10.1.0.0/16.
 addressPolicy:
+  # Deny: public addresses too must be listed in allow. Each namespace's own Services and Pods stay open.
+  default: Allow
   allow: []
   deny: []
   # Public ranges that the cluster uses for Pods, Services or nodes. They are then treated as private ones are.
   clusterRanges: []
+
+# The API server refuses other McpServices when they are applied. Those that exist already keep running.
+policy:
+  # Only services of an McpServiceClass, and those that borrow another service.
+  requireClass: false
+  # The images that a service without a class may run, such as ghcr.io/acme/*. Empty: any.
+  # A `command` with no `image` needs the runner image to be listed, and can then run any package.
+  allowedImages: []
+  # Namespaces to which neither applies, such as the platform team's.
+  exemptNamespaces: []
 
 gateway:
   # The base URL that status.endpoint shows. Default: https:// and the host of ingress or httpRoute, else the Service's.

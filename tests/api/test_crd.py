@@ -15,6 +15,7 @@ SCHEMA = crd.services()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 URL = {"url": "http://127.0.0.1:1/mcp"}
 RUN = {"command": "npx"}
 BORROW = {"serviceRef": {"namespace": "a", "name": "b"}}
+CLASS = {"className": "a"}
 KEY = {"name": "a", "key": "b"}
 
 REFUSED = [
@@ -74,9 +75,27 @@ REFUSED = [
     (URL | {"tools": {"pins": {"a": "md5:1"}}}, "spec.tools.pins.a"),
     (URL | {"transport": "http"}, 'supported values: "auto"'),
     (URL | {"health": {"failureThreshold": 0}}, "greater than or equal to 1"),
+    (URL | {"env": {"A": "b", "C": 1}}, "write env as a list, as in a container: [{name: A, value: b}]"),
+    (URL | {"env": [{"name": "A", "valuefrom": {}}]}, 'unknown field "spec.env[0].valuefrom"'),
+    (CLASS | {"tools": {"declared": []}}, "with className, tools can only be narrowed"),
+    *(
+        (CLASS | field, "the class decides what runs")
+        for field in (
+            *(URL, RUN, BORROW, {"image": "a"}, {"envFrom": []}, {"podTemplate": {}}, {"egress": []}),
+            *({"session": "Stateless"}, {"health": {"call": {"name": "a"}}}, {"timeouts": {}}),
+        )
+    ),
+    (URL | {"replicas": 1}, "replicas needs command or image"),
+    (URL | {"scaleToZeroAfter": "1m"}, "scaleToZeroAfter needs command or image"),
+    (RUN | {"replicas": 2}, "more than one replica needs session: Stateless"),
+    (URL | {"egress": []}, "egress needs command or image"),
+    (RUN | {"egress": [{}]}, "set to, ports or both"),
+    (RUN | {"egress": [{"to": [{}]}]}, "set either ipBlock, or namespaceSelector"),
+    (RUN | {"egress": [{"to": [{"ipBlock": {"cidr": "a.test"}}]}]}, "must be of type cidr"),
     (URL | {"header": {}}, 'unknown field "spec.header"'),
 ]
 ACCEPTED = [
+    CLASS | {"env": [{"name": "A", "value": "b"}], "tools": {"allow": []}, "access": [], "suspend": True},
     {"url": "HTTPS://[::1]:8443/mcp?key=$(KEY)", "headers": {"X_Api.Key": "a\n"}, "displayName": "天气"},
     {"url": "$(URL)", "envFrom": [{"secretRef": {"name": "a", "optional": True}}]},
     {"command": "/Applications/My Server/run", "args": ["a b"], "transport": "stdio"},

@@ -30,6 +30,7 @@ def refusal(monkeypatch):
         (["--namespace", ""], "empty"),
         (["--namespace", "Team_A"], "not a Kubernetes name"),
         (["--allow-address", "10.0.0"], "10.0.0.0/8"),
+        (["--deny-address", "0.0.0.0/0"], "--address-default Deny"),
         (["--allow-origin", "example.com"], "not a URL"),
         (["--tls-cert", __file__], "go together"),
         ([], "no kubeconfig"),

@@ -1,13 +1,16 @@
 """The chart on a real API server, and the operator with no rights but the chart's. There is no kubelet."""
 
+import json
 import shutil
 import subprocess
 
 import pytest
 
+from mcpfleet.api.names import API_VERSION, KIND
 from tests.chart.helm import CHART, helm, restricted
+from tests.classes.steps import delete_class, put_class
 from tests.support.cluster import RBAC, Cluster
-from tests.support.operators import Operator
+from tests.support.operators import MCPFLEET, Operator
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
@@ -80,10 +83,66 @@ def test_confined_it_reads_no_other_namespace(home, tmp_path):
     assert "is forbidden" not in operator.log
 
 
+def test_a_team_adds_an_approved_server_with_one_command_and_can_run_nothing_else(home, sample, tmp_path):
+    cluster, team = home.cluster, home.cluster.namespace()
+    addresses = {"default": "Deny", "allow": ["127.0.0.1/32"]}
+    install(home, namespaces=[team.name], policy={"requireClass": True}, addressPolicy=addresses)
+    person = team.account()
+    cluster.bind(person, "mcpfleet-edit", team.name)
+    rule = {"apiGroups": [""], "resources": ["secrets"], "verbs": ["create", "patch"]}
+    team.put(RBAC, "Role", "secrets", rules=[rule])
+    team.put(RBAC, "RoleBinding", "secrets", subjects=[person], roleRef={"kind": "Role", "name": "secrets"})
+    template = sample.spec | {"headers": {"X-Key": "$(TOKEN)"}}
+    variables = [{"name": "TOKEN", "required": True, "description": "Your key"}]
+    put_class(cluster, "sample", template, variables)
+    env = cluster.env | {"KUBECONFIG": str(team.kubeconfig(team.token(person, audience=None)))}
+
+    def run(*command, stdin=""):
+        return subprocess.run(command, input=stdin, env=env, capture_output=True, text=True)
+
+    def refusal(spec):
+        manifest = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "other"}, "spec": spec}
+        return run("kubectl", "apply", "--dry-run=server", "-f-", stdin=json.dumps(manifest)).stderr
+
+    eventually(lambda: "runs only approved servers" in refusal({"command": "npx"}))
+    assert all("runs only approved servers" in refusal(spec) for spec in (sample.spec, {"image": "a"}))
+    assert "the class decides what runs" in refusal({"className": "sample", "command": "npx"})
+    assert "forbidden" in run("kubectl", "get", "mcpserviceclasses").stderr
+    with operator_as_installed(home, tmp_path) as operator:
+        env |= {"MCPFLEET_URL": operator.url, "TOKEN": "a-team-secret"}
+        added = run(*MCPFLEET, "add", "sample", "--env", "TOKEN", "--apply")
+        assert added.stdout == "mcpservice.mcpfleet.dev/sample created\n", added.stderr
+        assert team.wait("sample")["classVersion"] == 1 and "a-team-secret" not in json.dumps(
+            team.get("sample")
+        )
+        eventually(lambda: "rollout-sample" in home.kubectl("get", "configmaps").stdout)
+        put_class(cluster, "sample", template | {"tools": {"allow": ["echo"]}}, variables)
+        eventually(lambda: team.status("sample")["tools"] == ["echo"])
+        put_class(cluster, "sample", {"command": "server", "egress": []}, variables)
+        team.kubectl("wait", "--for=create", "deploy/mcp-sample", "--timeout=60s")
+        assert "Egress" in team.kubectl("get", "netpol/mcp-sample", "-oyaml").stdout
+        delete_class(cluster, "sample")
+        team.kubectl("wait", "--for=delete", "deploy/mcp-sample", "--timeout=60s")
+        assert team.kubectl("get", "secrets", "-oname").stdout == "secret/sample-credentials\n"
+    assert "is forbidden" not in operator.log
+    team.clear()
+
+
+def test_a_deny_list_that_covers_our_own_servers_fails_the_install(home):
+    address = home.cluster.request("GET", "/api/v1/namespaces/default/services/kubernetes")["spec"][
+        "clusterIP"
+    ]
+    upgrade = "upgrade", "--install", "mcpfleet", CHART, "-n", home, "--dry-run=server"
+    for rule in ("0.0.0.0/0", "a=*", "*.svc", f"{address}/8"):
+        result = helm(*upgrade, values={"addressPolicy": {"deny": [rule]}}, cluster=home.cluster, check=False)
+        assert result.returncode and "set addressPolicy.default=Deny" in result.stderr
+    helm(*upgrade, values={"addressPolicy": {"deny": ["198.51.100.0/24", "::/0"]}}, cluster=home.cluster)
+
+
 def test_the_crd_is_upgraded_and_services_outlive_the_release(home, tmp_path):
     older = shutil.copytree(CHART, tmp_path / "older")
     crd = older / "files/mcpservices.yaml"
-    crd.write_text(crd.read_text().replace("displayName:", "shownName:"))
+    crd.write_text(crd.read_text().replace("displayName", "shownName"))
     path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/mcpservices.mcpfleet.dev"
     install(home, older)
     assert "displayName" not in home.cluster.http.get(path).text

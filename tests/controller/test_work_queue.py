@@ -5,6 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from mcpfleet.auth.oauth.keyring import Keyring
+from mcpfleet.controller.classes.classes import Classes
 from mcpfleet.controller.events import Events
 from mcpfleet.controller.local import LocalServers
 from mcpfleet.controller.reconciler import Reconciler
@@ -89,7 +90,10 @@ async def test_a_failed_apply_is_shown_and_tried_again(kube, namespace, witness,
     replicas = LeaseReplicas(kube, installation, "own@url", b"k" * 32, lambda: False)
     scaler = Scaler(kube, fleet, replicas, lambda: False, queue, Events(kube))
     resolver = Resolver(Sources(kube, [], queue.add), keyring, LocalServers(queue), None, scaler)
-    reconciler = Reconciler(queue, fleet, resolver, StatusWriter(kube, fleet, election, Events(kube)))
+    classes = Classes(kube, Installation(namespace.name, "test"), lambda: False, queue)
+    reconciler = Reconciler(
+        queue, fleet, resolver, StatusWriter(kube, fleet, election, Events(kube)), classes
+    )
     key = namespace.name, "one"
     async with working(queue, reconciler.reconcile):
         reconciler.observe(key, namespace.apply("one", witness.spec))

@@ -8,6 +8,7 @@ import httpx2
 import pytest
 from yarl import URL
 
+from tests.classes.steps import delete_class, put_class
 from tests.support.cluster import QUICK_PROBES
 from tests.support.operators import MCPFLEET
 from tests.support.waiting import eventually
@@ -115,6 +116,20 @@ async def test_a_revoked_login_says_so_until_someone_logs_in_again(operator, nam
 
     namespace.apply("api", {"url": f"{protected.url}-other"} | LOGIN)
     assert "another url" in namespace.wait("api", "initializing", "LoginRequired")["conditions"][0]["message"]
+
+
+async def test_a_login_to_a_service_of_a_class_outlasts_the_class(operator, namespace, issuer, protected):
+    cluster, name = namespace.cluster, namespace.name
+    put_class(cluster, name, protected.spec | LOGIN)
+    namespace.apply("api", {"className": name})
+    assert "healthy" in log_in(namespace, "ada")
+
+    delete_class(cluster, name)
+    namespace.wait("api", "initializing", "ClassNotFound")
+    put_class(cluster, name, protected.spec | LOGIN)
+    namespace.wait("api")
+    assert (await whoami(operator, namespace, namespace.caller()))["sub"] == "ada"
+    delete_class(cluster, name)
 
 
 def test_a_secret_that_login_did_not_make_is_left_alone(operator, namespace, protected):

@@ -64,6 +64,8 @@ def test_every_route_answers_as_described_and_shows_no_credential(operator, name
         ((method, operation),) = operations.items()
         if operation["operationId"] in ("listLogins", "beginLogin", "completeLogin", "logOut"):
             continue  # tests/oauth/test_personal.py checks these against an issuer.
+        if operation["operationId"] == "listClasses":
+            continue  # tests/classes/test_classes.py checks this where there are classes.
         path = template.format(namespace=namespace, name="maps")
         if operation["operationId"] in ("approve", "deny"):
             path = template.format(namespace=namespace, name=waiting.pop())

@@ -99,6 +99,28 @@ async def test_a_bare_name_is_a_service_beside_the_resource():
     assert route.in_cluster and not route.public
 
 
+async def test_denying_by_default_leaves_listed_hosts_and_the_namespaces_own_services():
+    closed = {"default_deny": True, "allow": ["*.listed.test", "team=b.test"]}
+    assert await verdict("a.test", PUBLIC, **closed) == "AddressNotAllowed"
+    assert await verdict(PUBLIC, **closed) == "AddressNotAllowed"
+    assert await verdict("a.test", PUBLIC, local=True, **closed) == "AddressNotAllowed"
+    assert await verdict("b.test", PUBLIC, namespace="other", **closed) == "AddressNotAllowed"
+    for host in ("a.listed.test", "b.test"):
+        assert await verdict(host, PUBLIC, **closed) == [PUBLIC]
+    assert await verdict("mcp-a.team.svc", "10.96.0.7", **closed) == ["10.96.0.7"]
+    assert await verdict("mcp-a.team.svc", "10.96.0.7", namespace="other", **closed) == "AddressNotAllowed"
+    registries = AddressPolicy(default_deny=True).allowing_by_default()
+    assert (await registries.route("team", PUBLIC)).public
+
+
+def test_a_deny_rule_that_covers_our_own_servers_is_recognized():
+    def covers(rule):
+        return AddressRule.parse(rule).covers_own_servers("10.96.0.1")
+
+    assert all(map(covers, ["0.0.0.0/0", "a=0.0.0.0/0", "*", "*.svc", "a=*.a.svc", "10.0.0.0/8"]))
+    assert not any(map(covers, ["10.2.0.0/16", "::/0", "*.corp.example", "db.*.svc"]))
+
+
 async def test_rules_can_be_for_one_namespace_and_deny_wins():
     assert await verdict("10.1.2.3", allow=["team=10.1.0.0/16"]) == ["10.1.2.3"]
     assert await verdict("10.1.2.3", allow=["other=10.1.0.0/16"]) == "AddressNotAllowed"

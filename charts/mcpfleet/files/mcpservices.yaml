@@ -69,6 +69,11 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 description: 'Free-form notes: kept and shown, never acted on.'
                 x-kubernetes-map-type: atomic
+              className:
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+                description: The McpServiceClass to take the spec from. `mcpfleet classes` lists them.
               url:
                 maxLength: 8192
                 type: string
@@ -186,6 +191,10 @@ spec:
                     rule: '!(has(self.value) && has(self.valueFrom))'
                 maxItems: 256
                 type: array
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                required:
+                - '(write env as a list, as in a container: [{name: A, value: b}])'
               envFrom:
                 description: Secrets and ConfigMaps whose keys all become variables. env wins over them.
                 items:
@@ -456,6 +465,143 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 description: Merged over the server's Pod template. The server's container is named server.
                 x-kubernetes-map-type: atomic
+              egress:
+                items:
+                  properties:
+                    to:
+                      items:
+                        properties:
+                          ipBlock:
+                            properties:
+                              cidr:
+                                description: A range of addresses, such as 140.82.112.0/20.
+                                format: cidr
+                                maxLength: 64
+                                type: string
+                              except:
+                                description: Ranges within it that stay closed.
+                                items:
+                                  format: cidr
+                                  maxLength: 64
+                                  type: string
+                                maxItems: 64
+                                type: array
+                            required:
+                            - cidr
+                            type: object
+                            description: Addresses outside the cluster.
+                          namespaceSelector:
+                            properties:
+                              matchLabels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels that must all be present.
+                                type: object
+                              matchExpressions:
+                                description: Requirements that must all be met.
+                                items:
+                                  properties:
+                                    key:
+                                      description: The label.
+                                      type: string
+                                    operator:
+                                      description: How it is compared.
+                                      enum:
+                                      - In
+                                      - NotIn
+                                      - Exists
+                                      - DoesNotExist
+                                      type: string
+                                    values:
+                                      description: The values for In and NotIn.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                            type: object
+                            description: 'Namespaces. Default: the service''s own.'
+                          podSelector:
+                            properties:
+                              matchLabels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels that must all be present.
+                                type: object
+                              matchExpressions:
+                                description: Requirements that must all be met.
+                                items:
+                                  properties:
+                                    key:
+                                      description: The label.
+                                      type: string
+                                    operator:
+                                      description: How it is compared.
+                                      enum:
+                                      - In
+                                      - NotIn
+                                      - Exists
+                                      - DoesNotExist
+                                      type: string
+                                    values:
+                                      description: The values for In and NotIn.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                            type: object
+                            description: 'Pods in those namespaces. Default: all.'
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either ipBlock, or namespaceSelector and/or podSelector; a host name cannot
+                            be listed
+                          rule: has(self.ipBlock) != (has(self.namespaceSelector) || has(self.podSelector))
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      description: 'The destinations. Default: all.'
+                    ports:
+                      items:
+                        properties:
+                          port:
+                            description: The port's number.
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                          endPort:
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                            description: Makes it a range, up to and including this port.
+                          protocol:
+                            description: 'The protocol. Default: TCP.'
+                            enum:
+                            - TCP
+                            - UDP
+                            - SCTP
+                            type: string
+                        required:
+                        - port
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      description: 'Their ports. Default: all.'
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set to, ports or both
+                    rule: has(self.to) || has(self.ports)
+                maxItems: 64
+                type: array
+                description: 'All that the server''s Pod may connect to besides DNS, as in a NetworkPolicy. Default:
+                  anything.'
               replicas:
                 description: 'How many Pods run the server. More than one needs session: Stateless. Default: 1.'
                 maximum: 100
@@ -844,8 +990,8 @@ spec:
                 description: Rules that narrow what RBAC grants. Once it is set, a call needs a rule that matches.
             type: object
             x-kubernetes-validations:
-            - message: set url, command, image or serviceRef
-              rule: has(self.url) || (has(self.command) || has(self.image)) || has(self.serviceRef)
+            - message: set url, command, image or serviceRef, or className for an approved server
+              rule: has(self.url) || (has(self.command) || has(self.image)) || has(self.serviceRef) || has(self.className)
             - fieldPath: .url
               message: set either url, or command and/or image, not both
               rule: '!(has(self.url) && (has(self.command) || has(self.image)))'
@@ -892,6 +1038,9 @@ spec:
             - fieldPath: .replicas
               message: 'more than one replica needs session: Stateless'
               rule: '!has(self.replicas) || self.replicas == 1 || (has(self.session) && self.session == ''Stateless'')'
+            - fieldPath: .egress
+              message: egress needs command or image
+              rule: '!has(self.egress) || (has(self.command) || has(self.image))'
             - fieldPath: .path
               message: path needs port
               rule: '!has(self.path) || has(self.port)'
@@ -908,6 +1057,18 @@ spec:
               message: 'with auth.login.perCaller, each person has a connection of their own already: remove session'
               rule: '!(has(self.session) && self.session == ''PerCaller'' && has(self.auth) && has(self.auth.login)
                 && has(self.auth.login.perCaller) && self.auth.login.perCaller)'
+            - rule: '!has(self.className) || !(has(self.url) || has(self.transport) || has(self.protocolVersion)
+                || has(self.clientCapabilities) || has(self.headers) || has(self.envFrom) || has(self.tls) || has(self.auth)
+                || has(self.command) || has(self.args) || has(self.workingDir) || has(self.image) || has(self.port)
+                || has(self.path) || has(self.podTemplate) || has(self.egress) || has(self.replicas) || has(self.scaleToZeroAfter)
+                || has(self.serviceRef) || has(self.session) || has(self.keepAlive) || has(self.timeouts) || has(self.health)
+                || has(self.reconnect))'
+              message: 'with className, the class decides what runs: set only displayName, description, metadata,
+                env, tools, access, limits, suspend'
+              fieldPath: .className
+            - rule: '!has(self.className) || !has(self.tools) || !has(self.tools.declared)'
+              message: 'with className, tools can only be narrowed: remove tools.declared'
+              fieldPath: .tools
             description: The server, and how to reach it.
           status:
             properties:
@@ -967,6 +1128,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              classVersion:
+                type: integer
+                description: 'The version of its McpServiceClass that it runs: that class''s metadata.generation.'
               transport:
                 enum:
                 - streamable-http

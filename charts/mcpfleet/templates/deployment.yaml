@@ -58,6 +58,7 @@ spec:
             - --store-namespace={{ .Values.storeNamespace }}
             - --drain-timeout={{ .Values.gateway.drainSeconds }}
             - --access-ttl={{ .Values.gateway.accessTtlSeconds }}
+            - --address-default={{ .Values.addressPolicy.default | default "Allow" }}
             - --log-level={{ .Values.logLevel }}
             - {{ ternary "--audit" "--no-audit" .Values.audit.enabled }}
             {{- with .Values.runnerImage }}

@@ -47,6 +47,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "mcpfleet.metadata" $role }}
 rules:
+  # Approved servers. They are cluster-scoped, so a confined operator reads them too.
+  - {apiGroups: [mcpfleet.dev], resources: [mcpserviceclasses], verbs: [list, watch]}
   # Who a caller is.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   # What it may call.
@@ -82,6 +84,8 @@ rules:
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles], resourceNames: [{{ include "mcpfleet.name" . }}-proxy], verbs: [bind]}
   # The encrypted catalogues of servers that are scaled to zero.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
+  # How far the rollout of each class has come.
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch, delete]}
   # The first replica makes the signing key. RBAC cannot narrow create by name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   # The others read it.

@@ -11,6 +11,14 @@ rules:
   - {apiGroups: [mcpfleet.dev], resources: [mcptokens], verbs: [create]}
   # The REST view.
   - {apiGroups: [mcpfleet.dev], resources: [mcpservices], verbs: [get, list]}
+---
+# Bind this with a ClusterRoleBinding, for kubectl. With only a RoleBinding, people see classes through the gateway.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "mcpfleet.metadata" (dict "root" . "suffix" "class-reader" "namespace" "-") }}
+rules:
+  # The approved servers.
+  - {apiGroups: [mcpfleet.dev], resources: [mcpserviceclasses], verbs: [get, list, watch]}
 {{- if .Values.rbac.aggregate }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

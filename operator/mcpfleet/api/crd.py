@@ -15,7 +15,17 @@ from mcpfleet.api import tokens
 from mcpfleet.api.approval import McpApprovalSpec, McpApprovalStatus
 from mcpfleet.api.base import format_duration, rule, rules
 from mcpfleet.api.login_spec import McpLoginSpec
-from mcpfleet.api.names import APPROVAL_KIND, DNS_LABEL, GROUP, KIND, LOGIN_KIND, TOKEN_KIND, VERSION
+from mcpfleet.api.names import (
+    APPROVAL_KIND,
+    CLASS_KIND,
+    DNS_LABEL,
+    GROUP,
+    KIND,
+    LOGIN_KIND,
+    TOKEN_KIND,
+    VERSION,
+)
+from mcpfleet.api.service_class import OWN_FIELDS, McpServiceClassSpec
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.api.status import McpServiceStatus
 
@@ -34,6 +44,13 @@ _SERVICE_COLUMNS = [
     ("Reason", "string", ".status.reason", True),
     ("Server", "string", ".status.server.name", True),
 ]
+_NAMED_BY_A_LABEL = rules(
+    rule(
+        f"self.metadata.name.matches('^{DNS_LABEL}$')",
+        "metadata.name must be a DNS label: up to 63 lower-case letters, digits and dashes",
+    )
+)
+_ENV_IS_A_LIST = "(write env as a list, as in a container: [{name: A, value: b}])"
 
 
 def _structural(node: Schema, definitions: dict[str, Schema]) -> Schema:
@@ -76,7 +93,57 @@ def _spec_schema() -> Schema:
     for node in (*fields.values(), tools["properties"]["pins"]):
         if node["type"] == "object":
             node["x-kubernetes-map-type"] = "atomic"
+    # These two apply only to an env that is written as a map, as in mcp.json. The API server would call
+    # each of its keys an unknown field, and runs no CEL rule on a value of the wrong type.
+    fields["env"] |= {
+        "additionalProperties": {"x-kubernetes-preserve-unknown-fields": True},
+        "required": [_ENV_IS_A_LIST],
+    }
     return schema
+
+
+def _service_spec_schema() -> Schema:
+    schema = _spec_schema()
+    of_the_class = [name for name in schema["properties"] if name not in ("className", *OWN_FIELDS)]
+    schema["x-kubernetes-validations"] += [
+        rule(
+            f"!has(self.className) || !({' || '.join(f'has(self.{name})' for name in of_the_class)})",
+            f"with className, the class decides what runs: set only {', '.join(OWN_FIELDS)}",
+            "className",
+        ),
+        rule(
+            "!has(self.className) || !has(self.tools) || !has(self.tools.declared)",
+            "with className, tools can only be narrowed: remove tools.declared",
+            "tools",
+        ),
+    ]
+    return schema
+
+
+def service_classes() -> Schema:
+    spec = _schema_of(McpServiceClassSpec, "The server, and what its services may set.")
+    spec["properties"]["template"] = template = _spec_schema()
+    template["description"] = "The spec of its services."
+    template["x-kubernetes-validations"] += [
+        rule("!has(self.className) && !has(self.serviceRef)", "a class needs url, command or image"),
+        rule(
+            "!has(self.envFrom)",
+            "through envFrom a team could set any variable: list the variables in spec.variables",
+            "envFrom",
+        ),
+    ]
+    resource = {
+        "type": "object",
+        "description": "An approved MCP server. An McpService uses it by setting className.",
+        "required": ["spec"],
+        "properties": {"spec": spec},
+    } | _NAMED_BY_A_LABEL
+    columns = [
+        ("Version", "integer", ".metadata.generation", False),
+        ("Description", "string", ".spec.description", False),
+        ("Age", "date", ".metadata.creationTimestamp", False),
+    ]
+    return _definition(CLASS_KIND, resource, columns, short_name="mcpclass", scope="Cluster")
 
 
 def services() -> Schema:
@@ -85,17 +152,12 @@ def services() -> Schema:
         "description": "An MCP server that mcpfleet keeps connected and serves to this namespace's agent.",
         "required": ["spec"],
         "properties": {
-            "spec": _spec_schema(),
+            "spec": _service_spec_schema(),
             # kstatus counts an object with no status as done.
             "status": _schema_of(McpServiceStatus, "How the server is doing.")
             | {"default": {"observedGeneration": -1}},
         },
-    } | rules(
-        rule(
-            f"self.metadata.name.matches('^{DNS_LABEL}$')",
-            "metadata.name must be a DNS label: up to 63 lower-case letters, digits and dashes",
-        )
-    )
+    } | _NAMED_BY_A_LABEL
     fields = {"subresources": {"status": {}}, "selectableFields": [{"jsonPath": ".status.state"}]}
     return _definition(KIND, resource, _SERVICE_COLUMNS, fields, short_name="mcp")
 
@@ -179,7 +241,7 @@ def _definition(
 
 def files() -> dict[str, str]:
     """Each file's name and text."""
-    definitions = (services(), approvals(), logins(), user_tokens())
+    definitions = (services(), service_classes(), approvals(), logins(), user_tokens())
     manifests = {
         "mcptokens-policy": _admission("ValidatingAdmissionPolicy", tokens.POLICY_SPEC),
         "mcptokens-policy-binding": _admission("ValidatingAdmissionPolicyBinding", tokens.BINDING_SPEC),

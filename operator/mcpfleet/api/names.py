@@ -11,6 +11,7 @@ API_VERSION = f"{GROUP}/{VERSION}"
 KIND = "McpService"
 PLURAL = "mcpservices"
 APPROVAL_KIND = "McpApproval"
+CLASS_KIND = "McpServiceClass"
 LOGIN_KIND = "McpLogin"
 TOKEN_KIND = "McpToken"
 

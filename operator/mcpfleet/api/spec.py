@@ -8,9 +8,13 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from mcpfleet.api.access import AccessRule
 from mcpfleet.api.auth import Auth
 from mcpfleet.api.base import DnsLabel, Duration, FreeForm, Model, rule, rules
+from mcpfleet.api.egress import EgressRule
 from mcpfleet.api.names import TransportType
 from mcpfleet.api.references import EnvFrom, EnvVar, Tls
 from mcpfleet.api.tools import ToolName, Tools
+
+CALLS_IN_FLIGHT, CALLS_IN_FLIGHT_PER_CALLER = 512, 256
+"""What each replica allows a service that sets no limit."""
 
 
 class Timeouts(Model):
@@ -87,7 +91,10 @@ _OWNERS_FIELDS = ("env", "envFrom", "timeouts", "health", "reconnect", "session"
 _HANDSHAKE_FIELDS = ("protocolVersion", "clientCapabilities")
 
 _SPEC_RULES = rules(
-    rule(f"has(self.url) || {_RUNS} || has(self.serviceRef)", "set url, command, image or serviceRef"),
+    rule(
+        f"has(self.url) || {_RUNS} || has(self.serviceRef) || has(self.className)",
+        "set url, command, image or serviceRef, or className for an approved server",
+    ),
     rule(f"!(has(self.url) && {_RUNS})", "set either url, or command and/or image, not both", "url"),
     rule(
         f"!(has(self.serviceRef) && (has(self.url) || {_RUNS}))",
@@ -128,6 +135,7 @@ _SPEC_RULES = rules(
         "more than one replica needs session: Stateless",
         "replicas",
     ),
+    rule(f"!has(self.egress) || {_RUNS}", "egress needs command or image", "egress"),
     rule("!has(self.path) || has(self.port)", "path needs port", "path"),
     rule(f"!has(self.headers) || {_HTTP}", "headers need url or port; a stdio server takes env", "headers"),
     *(rule(f"!has(self.{name}) || has(self.url)", f"{name} needs url", name) for name in ("tls", "auth")),
@@ -176,6 +184,9 @@ class McpServiceSpec(Model):
     metadata: FreeForm | None = None
     """Free-form notes: kept and shown, never acted on."""
 
+    class_name: DnsLabel | None = None
+    """The McpServiceClass to take the spec from. `mcpfleet classes` lists them."""
+
     url: str | None = Field(None, max_length=8192, json_schema_extra=_URL_RULES)
     """Address of an HTTP server. $(NAME) expands from env."""
     transport: Literal["auto", "streamable-http", "sse", "stdio"] = "auto"
@@ -211,6 +222,8 @@ class McpServiceSpec(Model):
     """The path of the MCP endpoint, when port is set."""
     pod_template: FreeForm | None = None
     """Merged over the server's Pod template. The server's container is named server."""
+    egress: list[EgressRule] | None = Field(None, max_length=64)
+    """All that the server's Pod may connect to besides DNS, as in a NetworkPolicy. Default: anything."""
     replicas: int = Field(1, ge=1, le=100)
     """How many Pods run the server. More than one needs session: Stateless."""
     scale_to_zero_after: Duration | None = None

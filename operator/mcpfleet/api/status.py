@@ -79,6 +79,8 @@ class McpServiceStatus(Model):
         [], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
     """The state in the form that kubectl wait, Helm and Flux read."""
+    class_version: int | None = None
+    """The version of its McpServiceClass that it runs: that class's metadata.generation."""
     transport: TransportType | None = None
     """The transport, as detected."""
     protocol_version: str | None = None

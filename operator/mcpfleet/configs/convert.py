@@ -65,7 +65,7 @@ def _target(
     runs = entry.command or entry.image
     if entry.url and runs:
         raise ClientConfigError("it has both a URL and a command or image: keep one")
-    if not (entry.url or runs or settings.peek("serviceRef")):
+    if not (entry.url or runs or settings.peek("serviceRef") or settings.peek("className")):
         raise ClientConfigError("it has no url, command or image, so there is nothing to connect to or run")
     target: dict[str, Any] = {}
     if entry.url:

@@ -19,7 +19,9 @@ __all__ = ["ClientConfigError", "Config", "read_config"]
 Source = Path | str | bytes | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 _ROOT_KEYS = ("mcpservers", "servers", "contextservers", "mcp.servers")
-_TARGET_KEYS = {fold(key) for key in (*URL_KEYS, "command", "cmd", "image", "serviceRef", "transport")}
+_TARGET_KEYS = {
+    fold(key) for key in (*URL_KEYS, "command", "cmd", "image", "serviceRef", "className", "transport")
+}
 _BUILT_INTO_GOOSE = ("builtin", "platform", "frontend", "inlinepython")
 
 
@@ -67,7 +69,9 @@ def _server(name: str, raw: Any, placeholders: Placeholders) -> ImportedServer:
         return convert(name, raw, placeholders)
     listed = read_server_json(raw)
     server = convert(name, listed.settings, replace(placeholders, inputs=listed.inputs))
-    return replace(server, notes=listed.notes + server.notes)
+    return replace(
+        server, notes=listed.notes + server.notes, optional_credentials=listed.optional_credentials
+    )
 
 
 def _load(source: Source) -> Any:

@@ -24,6 +24,11 @@ class RegistryServer:
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The values that the user must give, as VS Code's `inputs` describes them."""
     notes: list[str] = field(default_factory=list)
+    optional_credentials: dict[str, str] = field(default_factory=dict)
+
+
+def left_out(credential: str) -> str:
+    return f"left out the optional credential {credential}: add it if the server needs it"
 
 
 def is_server_json(document: Any) -> bool:
@@ -191,7 +196,9 @@ def _value(name: str, item: ClientSettings, server: RegistryServer, placeholder:
     if item.flag("isRequired"):
         return placeholder
     if declared["password"] or is_credential_name(name):
-        server.notes.append(f"left out the optional credential {name}: add it if the server needs it")
+        server.notes.append(left_out(name))
+        if placeholder == f"${{{name}}}":
+            server.optional_credentials[name] = str(declared["description"] or "")
     else:
         server.notes.append(f"left out the optional setting {name}")
     return None

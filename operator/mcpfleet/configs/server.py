@@ -28,6 +28,8 @@ class ImportedServer:
     credentials: dict[str, SecretValue] = field(default_factory=dict)
     """By key of the Secret, which is also the name of the variable in `spec.env`."""
     notes: list[str] = field(default_factory=list)
+    optional_credentials: dict[str, str] = field(default_factory=dict)
+    """The variables that the file offers and the spec leaves out, each with its description."""
 
     @property
     def secret_name(self) -> str:

@@ -104,7 +104,7 @@ class KubernetesApprovals:
         pending: Counter[tuple[str, str]] = Counter()
         leading = self._leading()
         if leading:
-            pending.update({key: 0 for key, it in self._fleet.services.items() if _has_approvers(it.desired)})
+            pending.update({key: 0 for key, it in self._fleet.services.items() if it.desired.has_approvers})
         for scope in self._scopes if leading else ():
             for found in await self._kube.list(MCP_APPROVAL, scope, metadata_only=True):
                 (namespace, name), labels = key_of(found), found["metadata"].get("labels", {})
@@ -129,12 +129,8 @@ class KubernetesApprovals:
             raise Refused(503, "Approvals need the Kubernetes API server. Retry shortly.", 2) from error
 
     def _on_change(self, desired: Desired) -> None:
-        if _has_approvers(desired):
+        if desired.has_approvers:
             self._in_use.set()
-
-
-def _has_approvers(desired: Desired) -> bool:
-    return any(rule.approvers for rule in desired.spec.access or ())
 
 
 def _body(spec: McpApprovalSpec, status: McpApprovalStatus) -> Object:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from mcpfleet.auth.oauth.keyring import Keyring
 from mcpfleet.controller.address_index import AddressIndex
+from mcpfleet.controller.classes.classes import Classes
 from mcpfleet.controller.events import Events
 from mcpfleet.controller.handlers import Handlers
 from mcpfleet.controller.local import LocalServers
@@ -60,7 +61,8 @@ class Controller:
         self.writer = StatusWriter(kube, fleet, election, self.events)
         self._scaler = Scaler(kube, fleet, replicas, lambda: election.leading, self._queue, self.events)
         self._resolver = Resolver(self._sources, self._keyring, self._runner, lends, self._scaler)
-        self._reconciler = Reconciler(self._queue, fleet, self._resolver, self.writer)
+        self.classes = Classes(kube, replicas.installation, lambda: election.leading, self._queue)
+        self._reconciler = Reconciler(self._queue, fleet, self._resolver, self.writer, self.classes)
         self._informers = [*self._sources.informers, *address_index.informers]
 
         self.handlers = Handlers(kube, scopes, after_kopf_starts)
@@ -69,7 +71,7 @@ class Controller:
         address_index.on_verdict = self._recheck_addresses
         fleet.reread = self._reread
         fleet.on_change(lambda service: self.writer.consider(service.desired.key))
-        election.on_elected.append(self.writer.consider_all)
+        election.on_elected += self.writer.consider_all, self.classes.resync
         if isinstance(self._runner, Workloads):
             election.on_elected.append(self._runner.resync)
             self._informers += self._runner.informers
@@ -83,6 +85,7 @@ class Controller:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._queue.run(self._reconciler.reconcile))
             tasks.create_task(self.events.run())
+            tasks.create_task(self.classes.run(self.handlers.informers))
             tasks.create_task(self._scaler.run())
             for informer in self._informers:
                 tasks.create_task(informer.run())

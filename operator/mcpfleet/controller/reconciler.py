@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from mcpfleet.api.status import McpServiceStatus
+from mcpfleet.controller.classes.classes import Classes
 from mcpfleet.controller.resolver import Resolver
 from mcpfleet.controller.resource import read_service, read_status
 from mcpfleet.controller.status import StatusWriter
@@ -15,7 +16,10 @@ from mcpfleet.runtime.work_queue import Retry, WorkQueue
 
 
 class Reconciler:
-    def __init__(self, queue: WorkQueue, fleet: Fleet, resolver: Resolver, writer: StatusWriter) -> None:
+    def __init__(
+        self, queue: WorkQueue, fleet: Fleet, resolver: Resolver, writer: StatusWriter, classes: Classes
+    ) -> None:
+        self._classes = classes
         self._queue = queue
         self._fleet = fleet
         self._resolver = resolver
@@ -32,8 +36,10 @@ class Reconciler:
         if previous is None or previous.uid != body["metadata"]["uid"]:
             self._drop(key)
             self._stored[key] = read_status(body)
-        self._services[key] = service = read_service(body, previous)
+        service = read_service(body, previous)
         if service != previous:
+            self._classes.track(self._services.get(key), service)
+            self._services[key] = service
             self._queue.add(key)
         self._writer.observe(key, body)
 
@@ -45,7 +51,7 @@ class Reconciler:
         if not (service := self._services.get(key)):
             return
         try:
-            desired, again = await self._resolver.resolve(service)
+            desired, again = await self._resolve(service)
             self._apply(desired)
         except KubeError as error:
             # Through an outage, a service keeps its last state.
@@ -62,13 +68,21 @@ class Reconciler:
         if again is not None:
             self._queue.add(key, after=again)
 
+    async def _resolve(self, service: Desired) -> tuple[Desired, float | None]:
+        with_class = await self._classes.resolve(service) if service.spec.class_name else service
+        if isinstance(with_class, Blocked):
+            self._resolver.forget(service.key)  # This stops its Pod or process.
+            return replace(service, target=with_class), None
+        return await self._resolver.resolve(with_class)
+
     def _apply(self, desired: Desired) -> None:
         self._fleet.apply(desired, self._stored.get(desired.key))
         self._stored.pop(desired.key, None)
         self._writer.consider(desired.key)
 
     def _drop(self, key: Key) -> None:
-        if self._services.pop(key, None):
+        if service := self._services.pop(key, None):
+            self._classes.track(service, None)
             self._stored.pop(key, None)
             self._queue.forget(key)
             self._writer.forget(key)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from mcpfleet.api.class_merge import keeps_host
 from mcpfleet.api.credentials import Credential
 from mcpfleet.api.names import GROUP, PLURAL
 from mcpfleet.auth.oauth.keyring import Keyring
@@ -126,8 +127,12 @@ class Resolver:
         self, desired: Desired, inputs: Inputs, auth_secret: Object | None
     ) -> HttpTarget | Blocked:
         spec = desired.spec
+        url = inputs.url()
+        if desired.service_class and not keeps_host(desired.service_class.spec, url):
+            message = f"A variable moves the url of the class {spec.class_name} to another host. Correct it."
+            raise UnusableSpec("InvalidUrl", message, stalled=True)
         target = HttpTarget(
-            inputs.url(),
+            url,
             desired.namespace,
             inputs.headers(),
             spec.chosen_transport,

@@ -40,9 +40,13 @@ def _read_spec(spec: Object) -> tuple[McpServiceSpec, Blocked]:
         if not _deeper_than(MAX_SPEC_DEPTH, spec):
             return McpServiceSpec.model_validate(spec), UNRESOLVED
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, ('spec', *it['loc'])))}: {it['msg']}" for it in error.errors()[:3])
-        message = "; ".join(faults)[:1000]
+        message = faults_of(error)
     return McpServiceSpec(), Blocked("InvalidSpec", message, stalled=True)
+
+
+def faults_of(error: ValidationError) -> str:
+    faults = (f"{'.'.join(map(str, ('spec', *it['loc'])))}: {it['msg']}" for it in error.errors()[:3])
+    return "; ".join(faults)[:1000]
 
 
 def read_status(body: Object) -> McpServiceStatus | None:

@@ -1,10 +1,11 @@
 """What the fleet is asked to keep true for one service, with every reference resolved."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mcpfleet.api import names
 from mcpfleet.api.credentials import Credential
+from mcpfleet.api.service_class import McpServiceClassSpec
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.fleet.demand import Demand
 from mcpfleet.upstream.catalogue import Catalogue
@@ -51,6 +52,16 @@ class Borrowed:
 
 
 @dataclass(frozen=True)
+class AppliedClass:
+    """The version of an McpServiceClass that a service's spec was made from."""
+
+    version: int
+    spec: McpServiceClassSpec
+    written: McpServiceSpec
+    """The service's spec as its resource has it."""
+
+
+@dataclass(frozen=True)
 class Desired:
     namespace: str
     name: str
@@ -64,6 +75,7 @@ class Desired:
     """Every value from a Secret. None of them may reach status, events or logs."""
     credentials: tuple[Credential, ...] = field(default=(), repr=False)
     """The credentials that its server is given. None of them may reach a caller either."""
+    service_class: AppliedClass | None = None
     demand: Demand | None = None
     """Where use is recorded, if the server scales to zero."""
     activation: str | None = None
@@ -76,6 +88,21 @@ class Desired:
     @property
     def key(self) -> Key:
         return self.namespace, self.name
+
+    @property
+    def layers(self) -> list["Desired"]:
+        """Whose `tools`, `access` and tool timeouts apply: its class's, and then its own."""
+        if self.service_class is None:
+            return [self]
+        return [replace(self, spec=self.service_class.spec.template, service_class=None), self]
+
+    @property
+    def pinned(self) -> bool:
+        return any(layer.spec.tools.pins is not None for layer in self.layers)
+
+    @property
+    def has_approvers(self) -> bool:
+        return any(rule.approvers for layer in self.layers for rule in layer.spec.access or ())
 
     @property
     def suspended(self) -> bool:

@@ -206,8 +206,7 @@ class People:
         self.login_listing.close()
 
     def _apply_spec(self, shared: _SharedCatalogue, masker: Masker | None) -> None:
-        services = [each.desired for each in (self.service.owner, self.service) if each]
-        shared.served.update(shared.catalogue, services, masker)
+        shared.served.update(shared.catalogue, self.service.layers, masker)
         shared.policy = None
 
     def _forget(self, person: str) -> None:

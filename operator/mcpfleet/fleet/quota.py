@@ -5,12 +5,10 @@ from time import monotonic
 
 from cachetools import LRUCache
 
-from mcpfleet.api.spec import Limits
+from mcpfleet.api.spec import CALLS_IN_FLIGHT, CALLS_IN_FLIGHT_PER_CALLER, Limits
 from mcpfleet.protocol.errors import Throttled
 from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 
-IN_FLIGHT_PER_SERVICE = 512
-IN_FLIGHT_PER_CALLER = 256
 _DELAYS_REMEMBERED = 1000
 
 
@@ -31,8 +29,8 @@ class Quota:
 
     def configure(self, limits: Limits) -> None:
         self.limits = limits
-        self._most = limits.calls_in_flight or IN_FLIGHT_PER_SERVICE
-        self._most_per_caller = limits.per_caller.calls_in_flight or IN_FLIGHT_PER_CALLER
+        self._most = limits.calls_in_flight or CALLS_IN_FLIGHT
+        self._most_per_caller = limits.per_caller.calls_in_flight or CALLS_IN_FLIGHT_PER_CALLER
         self._rates = [
             (KeyedRateLimiter(rate, max(rate, 1)), rate, it is not limits)
             for it in (limits.per_caller, limits)

@@ -78,7 +78,7 @@ class Service:
         self.listing = self.served.listing
         self.instructions: str | None = None
         self.rules: list[list[AccessRule]] = []
-        """`spec.access` of its owner and of itself, where they have one."""
+        """`spec.access` of each of its `layers` that has one."""
         self.runs_tasks = False
         """Whether its server has declared tasks, in either era's way."""
         self._policy: AccessPolicy | None = None
@@ -93,6 +93,11 @@ class Service:
     def settings(self) -> McpServiceSpec:
         """The spec that governs the connection: for a borrower, the owner's."""
         return self.backend.desired.spec
+
+    @property
+    def layers(self) -> list[Desired]:
+        """Whose rules apply, each on top of the last: its class's or its owner's, and then its own."""
+        return [*(self.owner.desired.layers if self.owner else ()), *self.desired.layers]
 
     @property
     def uses_owners_backend(self) -> bool:
@@ -130,7 +135,11 @@ class Service:
         """`rules`, bound to the catalogue. It is made on first use."""
         if not self._policy or self._policy.listing is not self.listing:
             catalogue = self.backend.snapshot().catalogue
-            services = [(each.desired, each.tools) for each in (self.owner, self) if each]
+            services = [
+                (layer, each.tools if layer is each.desired else each.served.class_view.served)
+                for each in filter(None, (self.owner, self))
+                for layer in each.desired.layers
+            ]
             self._policy = AccessPolicy(self.listing, catalogue.of(TOOLS) if catalogue else (), services)
         return self._policy
 
@@ -138,7 +147,7 @@ class Service:
         """`terms` is what its backend follows."""
         self.desired = desired
         self.derived.clear()
-        specs = [self.owner.desired.spec, desired.spec] if self.owner else [desired.spec]
+        specs = [layer.spec for layer in self.layers]
         self.rules, self._policy = [spec.access for spec in specs if spec.access is not None], None
         before, self._per_caller = self._per_caller, terms.spec.session is SessionMode.PER_CALLER
         if before and not self._per_caller:
@@ -207,7 +216,7 @@ class Service:
 
     def _update_instructions(self, text: str | None) -> None:
         """Instructions are withheld under pins, since they steer a model too and no pin covers them."""
-        pinned = any(spec.tools.pins is not None for spec in (self.desired.spec, self.settings))
+        pinned = self.desired.pinned or self.backend.desired.pinned
         shown = text and not pinned and not self.listing.hidden and any(map(self.listing.of, KINDS))
         masker = self.backend.redactor.masker
         self.instructions = None
@@ -217,8 +226,10 @@ class Service:
     def _update_view(self, catalogue: Catalogue | None) -> None:
         if self.desired.spec.service_ref and not self.owner:
             catalogue = None
-        services = [self.owner.desired, self.desired] if self.owner else [self.desired]
-        if self.served.update(catalogue, services, self.backend.redactor.masker):
+        layers = self.layers
+        if layers[0].spec.class_name and not layers[0].service_class:
+            catalogue = None  # Without its class, the class's filters are not known either.
+        if self.served.update(catalogue, layers, self.backend.redactor.masker):
             self.listing = self.served.listing
             self.stats.keep(self.tools)
             self._shown.clear()

@@ -72,6 +72,7 @@ def status_of(
         state=state,
         reason=reason,
         conditions=_conditions(observed, redactor),
+        class_version=desired.service_class.version if desired.service_class else None,
         client_id=f"{agent}:{name}",
         endpoint=endpoint + names.mcp_path(desired.namespace),
         restarted_at=_handled(observed, "restarted_at"),
@@ -127,13 +128,15 @@ def _conditions(observed: Observed, redactor: Redactor) -> list[Condition]:
         found.append(("Accepted", True, UNMATCHED_RULES, text))
     else:
         found.append(("Accepted", True, "Accepted", "The config is usable."))
-    if drifted:
+    if drifted := drifted or (view.drifted_in_class if view else ()):
         more = f" and {len(drifted) - 10} more" if len(drifted) > 10 else ""
         fix = f"Review them with `mcpfleet pin {desired.name} -n {desired.namespace}`."
+        if view and not view.drifted:
+            fix = f"An administrator must review the pins of the class {desired.spec.class_name}."
         withheld = ", ".join(excerpt(name, _LONGEST_NAME) for name in drifted[:10])
         text = f"New or changed since they were pinned, and withheld: {withheld}{more}. {fix}"
         found.append(("ToolsDrifted", True, "ToolsDrifted", redactor.line(text)))
-    elif desired.spec.tools.pins is not None and view:
+    elif desired.pinned and view:
         found.append(("ToolsDrifted", False, "Pinned", "Every tool matches its pin."))
     return [
         Condition(
@@ -156,6 +159,7 @@ def _config(desired: Desired, snapshot: Snapshot) -> dict[str, Any]:
     if spec.service_ref:
         return {"serviceRef": spec.service_ref.manifest()}
     shown = {
+        "className": spec.class_name,
         "command": spec.command,
         "image": spec.image,
         "headers": sorted(spec.headers),

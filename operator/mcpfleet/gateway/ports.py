@@ -1,9 +1,9 @@
 """What the gateway needs from its surroundings: the operator, or a bridge."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 
@@ -120,6 +120,10 @@ class Approval(NamedTuple):
     created_at: str
     spec: McpApprovalSpec
     status: McpApprovalStatus
+
+
+ClassLister = Callable[[], Awaitable[list[dict[str, Any]]]]
+"""Gives the manifest of every McpServiceClass. Raises `Refused`."""
 
 
 class ApprovalStore(Protocol):

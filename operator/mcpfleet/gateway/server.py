@@ -38,6 +38,7 @@ from mcpfleet.gateway.ports import (
     Audit,
     BrowserSignIn,
     Caller,
+    ClassLister,
     Refused,
     Replicas,
     SignIn,
@@ -47,6 +48,7 @@ from mcpfleet.gateway.ports import (
 from mcpfleet.gateway.rest import login_pages, routes, views
 from mcpfleet.gateway.rest.approvals import ApprovalViews
 from mcpfleet.gateway.rest.can_i import CanIView
+from mcpfleet.gateway.rest.classes import ClassView
 from mcpfleet.gateway.rest.logins import LoginViews
 from mcpfleet.gateway.rest.search import SearchView
 from mcpfleet.gateway.rest.whoami import WhoAmIView
@@ -90,6 +92,7 @@ class Gateway:
         make_pipeline: Callable[[PipelineParts], Pipeline] = Pipeline,
         limits: ServerLimits | None = None,
         browser: BrowserSignIn | None = None,
+        classes: ClassLister | None = None,
     ) -> None:
         """A bridge gives its own `catalogues` and `make_pipeline`."""
         self._fleet = fleet
@@ -121,6 +124,7 @@ class Gateway:
             *SearchView(fleet, access, self._searcher).routes,
             *LoginViews(fleet, access, links).routes,
             *WhoAmIView(fleet, access).routes,
+            *(ClassView(access, classes).routes if classes else ()),
             *CanIView(fleet, access, self._evaluator).routes,
             *(ApprovalViews(fleet, access, approving, self._recorder).routes if approving else ()),
         ]

@@ -39,6 +39,7 @@ def created_at(body: Object) -> float:
 
 
 MCP_SERVICE = Kind(names.API_VERSION, names.KIND, names.PLURAL)
+MCP_SERVICE_CLASS = Kind(names.API_VERSION, names.CLASS_KIND, "mcpserviceclasses")
 MCP_APPROVAL = Kind(names.API_VERSION, names.APPROVAL_KIND, "mcpapprovals")
 MCP_LOGIN = Kind(names.API_VERSION, names.LOGIN_KIND, "mcplogins")
 MCP_TOKEN = Kind(names.API_VERSION, names.TOKEN_KIND, "mcptokens")

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
@@ -54,6 +55,14 @@ class AddressRule:
             return fnmatchcase(host.rstrip("."), self.pattern)
         return address is not None and address in self.pattern
 
+    def covers_own_servers(self, service_address: str) -> bool:
+        """Whether it matches the Services of servers' Pods. `service_address` is any Service's, or empty."""
+        namespace, address = self.namespace or "default", None
+        with suppress(ValueError):
+            address = ip_address(service_address)
+        everything = self.pattern == IPv4Network("0.0.0.0/0")
+        return everything or self.matches(namespace, f"mcp-server.{namespace}.svc", address)
+
 
 def effective(address: Address) -> Address:
     """The IPv4 address that an IPv6 one stands for, if it does."""
@@ -99,6 +108,7 @@ class AddressPolicy:
         resolver: AbstractResolver | None = None,
         cluster_ranges: Sequence[IPv4Network | IPv6Network] = (),
         claimed: Callable[[str, str], Awaitable[bool]] | None = None,
+        default_deny: bool = False,
     ) -> None:
         """A public address is internal if it is in `cluster_ranges`, or `claimed` by a Pod or Service."""
         self._cluster_ranges = cluster_ranges
@@ -108,6 +118,12 @@ class AddressPolicy:
         self._allow = allow
         self._deny = deny
         self._resolver = resolver
+        self._default_deny = default_deny
+
+    def allowing_by_default(self) -> "AddressPolicy":
+        policy = copy(self)
+        policy._default_deny = False
+        return policy
 
     def for_strangers(self) -> "AddressPolicy":
         """The policy for a URL that comes from no namespace. It opens none of the cluster's Services."""
@@ -119,7 +135,11 @@ class AddressPolicy:
         """Whether a proxy may be left to resolve this name."""
         if any(rule.matches(namespace, host, None) for rule in self._deny):
             return False
-        return self.local or any(rule.matches(namespace, host, None) for rule in self._allow)
+        return self._allows(namespace, host, None)
+
+    def _allows(self, namespace: str, host: str, address: Address | None) -> bool:
+        everything = self.local and not self._default_deny
+        return everything or any(rule.matches(namespace, host, address) for rule in self._allow)
 
     async def route(self, namespace: str, host: str) -> CheckedAddresses:
         if any(rule.matches(namespace, host, None) for rule in self._deny):
@@ -167,18 +187,25 @@ class AddressPolicy:
             )
         if any(rule.matches(namespace, host, address) for rule in self._deny):
             raise _refusal(shown, "is denied by the operator's --deny-address.")
-        if self.local or any(rule.matches(namespace, host, address) for rule in self._allow):
+        if self._allows(namespace, host, address):
             return False
         outside = self._looks_public(address) and not host.rstrip(".").endswith((".svc", ".cluster.local"))
         ownable = not (address.is_loopback or address.is_unspecified)
         try:
-            if outside and not (self._claimed and await self._claimed(namespace, str(address))):
+            outside = outside and not (self._claimed and await self._claimed(namespace, str(address)))
+            if outside and not self._default_deny:
                 return False
-            if ownable and self._owner and await self._owner(namespace, str(address)):
+            if ownable and not outside and self._owner and await self._owner(namespace, str(address)):
                 return True
         except Exception as error:
             message = f"Could not ask the API server who owns {shown}, so it is not allowed for now."
             raise NotTaken("AddressLookupFailed", message) from error
+        if self._default_deny and (outside or self.local):
+            raise _refusal(
+                shown,
+                "is not a listed host, and this cluster allows no other. Have an administrator add "
+                f"{namespace}={host} to the chart's addressPolicy.allow, or to --allow-address.",
+            )
         raise _refusal(
             shown,
             f"is neither public nor a Service or Pod of namespace {namespace}. Annotate its Service with "

@@ -27,6 +27,8 @@ COMMANDS = {
     "approvals": ("approvals", "List the calls that wait for approval."),
     "approve": ("approvals", "Let a waiting call run."),
     "deny": ("approvals", "Refuse a waiting call."),
+    "classes": ("classes", "List the approved servers and their variables."),
+    "add": ("classes", "Add a service of an approved class."),
     "import": ("importing", "Turn an MCP client's config file into manifests."),
     "token": ("token", "Print a gateway token for an agent."),
     "signin": ("signin", "Sign in to a gateway with your company account."),

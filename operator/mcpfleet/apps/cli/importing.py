@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import shlex
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
@@ -14,6 +14,7 @@ from mcpfleet.apps.cli.output import emit, note, one_line, output_option, plain
 from mcpfleet.configs.manifests import to_yaml
 from mcpfleet.configs.reader import ClientConfigError, Config, read_config
 from mcpfleet.configs.server import ImportedServer
+from mcpfleet.configs.service_class import class_manifest, class_notes
 from mcpfleet.configs.syntax import MAX_BYTES
 
 
@@ -23,6 +24,7 @@ from mcpfleet.configs.syntax import MAX_BYTES
     "-n", "--namespace", help="The agent. Default: none in the manifests, and the context's with --apply."
 )
 @option("--apply", is_flag=True, help="Create or update the services and their Secrets in the cluster.")
+@click.option("--as-class", is_flag=True, help="Make each server an McpServiceClass, for every team to use.")
 @output_option("yaml", "json")
 @option("--context", help="The kubeconfig context to use.")
 @option("--kubeconfig", metavar="FILE", help="The kubeconfig to use, in place of $KUBECONFIG.")
@@ -30,6 +32,7 @@ def import_command(
     file: BinaryIO,
     namespace: str | None,
     apply: bool,
+    as_class: bool,
     output: str | None,
     context: str | None,
     kubeconfig: str | None,
@@ -40,17 +43,20 @@ def import_command(
     The manifests go to standard output and hold no credential. Notes go to standard error.
     The exit status is 1 if any server was left out.
     """
-    try:
-        config = read_config(file.read(MAX_BYTES + 1), os.environ)
+    try:  # A class holds nothing from the environment of whoever imports it.
+        config = read_config(file.read(MAX_BYTES + 1), {} if as_class else os.environ)
     except ClientConfigError as error:
         raise click.ClickException(plain(f"{file.name}: {error}")) from None
     for server in config.servers:
-        for text in server.notes:
+        for text in class_notes(server) if as_class else server.notes:
             note(one_line(f"{server.name}: {text}"))
     for name, text in config.skipped.items():
         note(one_line(f"{name}: {text}"))
+    classes = _classes(config) if as_class else []
     if apply:
-        asyncio.run(_apply(config, namespace, kubeconfig, context))
+        asyncio.run(_apply(config, classes, namespace, kubeconfig, context))
+    elif as_class:
+        print_manifests(classes, output)
     else:
         _print(config, STORE_NAMESPACE if namespace == STORE_AGENT else namespace, output)
     for name, cause in config.errors.items():
@@ -59,17 +65,38 @@ def import_command(
         raise SystemExit(1)
 
 
-def _print(config: Config, agent: str | None, output: str | None) -> None:
-    manifests = [server.manifest(agent) for server in config.servers]
+def _classes(config: Config) -> list[dict[str, Any]]:
+    """Takes the servers out of `config`, as classes."""
+    classes = []
+    while config.servers:
+        server = config.servers.pop(0)
+        try:
+            classes.append(class_manifest(server))
+        except ClientConfigError as error:
+            config.errors[server.name] = str(error)
+    return classes
+
+
+def print_manifests(manifests: list[dict[str, Any]], output: str | None) -> None:
     if output == "json":
         emit({"apiVersion": "v1", "kind": "List", "items": manifests}, output)
     else:
         click.echo(to_yaml(manifests).encode(), nl=False)  # UTF-8, whatever the terminal's encoding.
+
+
+def _print(config: Config, agent: str | None, output: str | None) -> None:
+    print_manifests([server.manifest(agent) for server in config.servers], output)
     for server in config.servers:
-        _explain_secret(server, list(server.credentials), agent and to_label(agent))
+        explain_secret(server, list(server.credentials), agent and to_label(agent))
 
 
-async def _apply(config: Config, agent: str | None, kubeconfig: str | None, context: str | None) -> None:
+async def _apply(
+    config: Config,
+    classes: list[dict[str, Any]],
+    agent: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
     # Imported late: printing manifests needs no HTTP client.
     from mcpfleet.sdk._client.client import FleetClient
     from mcpfleet.sdk.errors import McpFleetError, UnavailableError
@@ -80,6 +107,14 @@ async def _apply(config: Config, agent: str | None, kubeconfig: str | None, cont
         raise click.ClickException(plain(str(error))) from None
     async with client:
         agent = agent or client.namespace
+        for manifest in classes:
+            name = manifest["metadata"]["name"]
+            try:
+                await client.classes.apply(manifest)
+            except McpFleetError as error:
+                config.errors[name] = str(error)
+            else:
+                click.echo(f"mcpserviceclass.mcpfleet.dev/{name} applied")
         for server in config.servers:
             try:
                 saved = await client.save(agent, server.name, server.spec, server.secret_values)
@@ -89,10 +124,10 @@ async def _apply(config: Config, agent: str | None, kubeconfig: str | None, cont
                 config.errors[server.name] = str(error)
             else:
                 click.echo(f"mcpservice.mcpfleet.dev/{saved['metadata']['name']} applied")
-                _explain_secret(server, server.missing, saved["metadata"]["namespace"])
+                explain_secret(server, server.missing, saved["metadata"]["namespace"])
 
 
-def _explain_secret(server: ImportedServer, keys: list[str], namespace: str | None) -> None:
+def explain_secret(server: ImportedServer, keys: list[str], namespace: str | None) -> None:
     if not keys:
         return
     words = ["kubectl create secret generic", server.secret_name, *(["-n", namespace] if namespace else [])]

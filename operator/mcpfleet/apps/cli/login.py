@@ -131,7 +131,7 @@ async def logout_command(client: FleetClient, namespace: str, name: str) -> None
 async def _with_shared_login(client: FleetClient, namespace: str, name: str) -> Object | None:
     """The service, if its callers share one login. Otherwise the gateway decides, and needs no kubeconfig."""
     with suppress(McpFleetError):
-        service = await client.stored(namespace, name)
+        service = await client.classes.applied_to(await client.stored(namespace, name))
         spec = McpServiceSpec.model_validate(service["spec"])
         if spec.auth and spec.auth.login:
             return None if spec.personal_logins else service

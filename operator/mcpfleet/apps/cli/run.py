@@ -1,6 +1,7 @@
 """`mcpfleet run`: the operator."""
 
 import json
+import os
 import re
 import resource
 import socket
@@ -99,6 +100,12 @@ def _many(*names: str, parse: Callable[[str], object], **settings: Any) -> Calla
 @option("--name", type=_label, metavar="NAME", help="Names the Leases and the key that replicas share.")
 @option("--endpoint", type=_url, metavar="URL", help="The gateway's URL as agents know it, for the status.")
 @option("--peer-host", metavar="IP", help="Where other replicas reach this one.")
+@option(
+    "--address-default",
+    type=click.Choice(["Allow", "Deny"]),
+    default="Allow",
+    help="For a public address that no rule matches.",
+)
 @_many("--allow-address", parse=AddressRule.parse, metavar="RULE", help="[NAMESPACE=]RANGE or HOST to allow.")
 @_many("--deny-address", parse=AddressRule.parse, metavar="RULE", help="[NAMESPACE=]RANGE or HOST to deny.")
 @_many("--cluster-range", parse=ip_network, metavar="RANGE", help="Public addresses used inside the cluster.")
@@ -172,6 +179,13 @@ def run_command(log_level: str, log_format: str, **options: Any) -> None:
     if bool(settings.tls_cert) != bool(settings.tls_key):
         raise click.UsageError("--tls-cert and --tls-key go together.")
     check_oidc(settings)
+    service_address = os.environ.get("KUBERNETES_SERVICE_HOST", "")
+    for rule in settings.deny_address:
+        if not settings.local and rule.covers_own_servers(service_address):
+            raise click.UsageError(
+                f"--deny-address {rule.pattern} covers the cluster's Services, so no server's Pod could be "
+                "reached. To allow only listed hosts, remove it and use --address-default Deny."
+            )
     configure_logs(log_level, log_format)
     with ExitStack() as stack:
         try:

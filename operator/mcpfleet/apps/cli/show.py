@@ -158,7 +158,8 @@ async def get_command(client: FleetClient, namespace: str, name: str, output: st
     if output in ("json", "yaml"):
         emit(info.to_dict(), output)
     else:
-        facts = {label: value for label, value in _facts(info).items() if value not in (None, "")}
+        version = manifest.get("status", {}).get("classVersion")
+        facts = {label: value for label, value in _facts(info, version).items() if value not in (None, "")}
         for label, value in facts.items():
             click.echo(f"{label + ':':<16}{state_text(value) if label == 'State' else one_line(value)}")
         if info.conditions:
@@ -172,7 +173,7 @@ async def get_command(client: FleetClient, namespace: str, name: str, output: st
         _note_not_live(manifest["notLive"]["message"])
 
 
-def _facts(info: ServiceInfo) -> dict[str, object]:
+def _facts(info: ServiceInfo, class_version: int | None) -> dict[str, object]:
     state, config = info.state_metadata, info.config
     pins = pins_of(config)
     return {
@@ -182,6 +183,8 @@ def _facts(info: ServiceInfo) -> dict[str, object]:
         "Agent": info.agent_id,
         "Resource": f"{info.namespace}/{info.resource_name}",
         "Client id": info.client_id,
+        "Class": config.get("className"),
+        "Class version": class_version,
         "Target": _target(info),
         "Headers": ", ".join(config.get("headers", ())),
         "Env": ", ".join(info.env),

@@ -61,6 +61,7 @@ class Operator:
             self._address_index.open_to,
             settings.allow_address,
             settings.deny_address,
+            default_deny=settings.address_default == "Deny",
             cluster_ranges=settings.cluster_range,
             claimed=self._address_index.claimed if settings.pods_look_public else None,
         )
@@ -131,6 +132,7 @@ class Operator:
             audit=audit,
             tracer=self._tracer,
             approvals=approvals,
+            classes=controller.classes.manifests,
             search_model=settings.search_model,
             sign_in=sign_in.resource if sign_in else None,
             browser=sign_in.browser if sign_in else None,
@@ -176,7 +178,9 @@ class Operator:
             settings.pod_template or {},
             settings.openshift,
         )
-        return Workloads(kube, self._policy, pods, settings.scopes, key, lambda: election.leading, queue)
+        # The policy is for reading images' entrypoints, from registries that the kubelet reaches anyway.
+        registries = self._policy.allowing_by_default()
+        return Workloads(kube, registries, pods, settings.scopes, key, lambda: election.leading, queue)
 
     async def _drain(self, gateway: Gateway) -> None:
         gateway.start_draining()

@@ -36,6 +36,7 @@ class Settings:
     name: str | None
     endpoint: str | None
     peer_host: str | None
+    address_default: str
     allow_address: Sequence[AddressRule]
     deny_address: Sequence[AddressRule]
     cluster_range: Sequence[IPv4Network | IPv6Network]

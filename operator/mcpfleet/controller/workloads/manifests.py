@@ -19,6 +19,16 @@ KINDS = (kinds.NETWORK_POLICY, kinds.SERVICE, kinds.DEPLOYMENT)
 # link-local addresses, which network plugins do not take for the node's.
 _ISTIO_TUNNEL_PORT = 15008
 _ISTIO_PROBE_SOURCES = ("169.254.7.127/32", "fd16:9254:7127:1337:ffff:ffff:ffff:ffff/128")
+# The cluster's DNS is in kube-system, or on OpenShift in openshift-dns with the port 5353. The address is
+# NodeLocal DNSCache's.
+_CLUSTER_DNS = {
+    "to": [
+        {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "kube-system"}}},
+        {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "openshift-dns"}}},
+        {"ipBlock": {"cidr": "169.254.20.10/32"}},
+    ],
+    "ports": [{"protocol": protocol, "port": port} for port in (53, 5353) for protocol in ("UDP", "TCP")],
+}
 
 
 def manifests(workload: Workload, build: Build) -> dict[Kind, Object]:
@@ -85,7 +95,7 @@ def _network_policy(workload: Workload, build: Build) -> Object:
         "podSelector": {"matchLabels": {"app.kubernetes.io/name": "mcpfleet"}},
     }
     probes = [{"ipBlock": {"cidr": source}} for source in _ISTIO_PROBE_SOURCES]
-    return {
+    policy: Object = {
         "podSelector": {"matchLabels": workload.labels},
         "policyTypes": ["Ingress"],
         "ingress": [
@@ -93,6 +103,11 @@ def _network_policy(workload: Workload, build: Build) -> Object:
             {"from": probes, "ports": _tcp(BRIDGE_PORT + 1 if workload.bridged else workload.port)},
         ],
     }
+    if workload.spec.egress is not None:
+        policy["policyTypes"].append("Egress")
+    if workload.spec.egress:
+        policy["egress"] = [*(rule.manifest() for rule in workload.spec.egress), _CLUSTER_DNS]
+    return policy
 
 
 def _tcp(*ports: int) -> list[Object]:

@@ -1,4 +1,4 @@
-"""All the access rules on one service: its owner's, if it is borrowed, and its own."""
+"""All the access rules on one service: its class's or its owner's, and its own."""
 
 from collections.abc import Collection, Mapping, Sequence
 

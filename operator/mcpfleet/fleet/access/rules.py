@@ -138,6 +138,8 @@ def invalid_rule(rules: Sequence[AccessRule]) -> str | None:
 
 def checked(desired: Desired) -> Desired:
     """Blocks a service whose rules cannot be read."""
-    if desired.spec.access and (message := invalid_rule(desired.spec.access)):
-        return replace(desired, target=Blocked("InvalidAccess", message, stalled=True))
+    for layer in desired.layers:
+        if layer.spec.access and (message := invalid_rule(layer.spec.access)):
+            message = message if layer is desired else f"In its class, {message}"
+            return replace(desired, target=Blocked("InvalidAccess", message, stalled=True))
     return desired

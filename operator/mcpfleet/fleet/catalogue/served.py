@@ -1,6 +1,7 @@
 """The part of a server's catalogue that one service serves, and the memory that this takes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from mcpfleet.fleet.catalogue.listing import Listing
@@ -14,6 +15,7 @@ from mcpfleet.upstream.entries import KINDS, TOOLS, Entry, ListKind
 
 _BYTES_AROUND_AN_ENTRY = 400
 """Its listed name, and its places in the view and the namespace's index."""
+_NO_VIEW = ToolView()
 _NO_ROOM = Failure(
     "CatalogueTooLarge",
     f"Nothing is served: this namespace's catalogues may take {CATALOGUES >> 20} MiB in all, borrowed ones "
@@ -32,15 +34,18 @@ class ServedCatalogue:
         self._size = 0
         self.listing = Listing(service, {}, budget)
         self.view = ToolView()
-        self.owners_timeouts: Mapping[str, float] = {}
+        self.class_view = _NO_VIEW
+        """What the service's class lets through."""
+        self.timeouts: Mapping[str, float] = {}
+        """The timeouts of single tools, by the server's own name."""
         self.known = False
         """Whether the tools are known, if only from before the server went down."""
         self.problem: Failure | None = None
 
     def update(self, catalogue: Catalogue | None, services: Sequence[Desired], masker: Masker | None) -> bool:
-        """Applies the rules of `services`: the owner's, and then any borrower's. True if anything changed."""
+        """Applies the rules of `services`: each on top of the last. True if anything changed."""
         rules = [(each.spec.tools, each.spec.limits.tool_timeouts) for each in services]
-        inputs = (catalogue, rules, services[-1].suspended, masker)
+        inputs = (catalogue, rules, services[0].spec.timeouts.call, services[-1].suspended, masker)
         if inputs == self._inputs and not (self.problem and self._reservation.grow(self._size)):
             return False
         self._inputs = inputs
@@ -52,6 +57,10 @@ class ServedCatalogue:
             views.append(view_of(each.name, tools, each.spec))
             tools = views[-1].served
         entries[TOOLS] = tools
+        self.class_view = views[-2] if services[-1].service_class else _NO_VIEW
+        if self.class_view.drifted or self.class_view.unmatched:
+            unmatched = [*views[-1].unmatched, *(f"its class's {it}" for it in self.class_view.unmatched)]
+            views[-1] = replace(views[-1], unmatched=unmatched, drifted_in_class=self.class_view.drifted)
 
         self.listing.close()
         self._size = self._size_of(entries, views[-1], found)
@@ -59,7 +68,7 @@ class ServedCatalogue:
         self._reservation.keep(0 if self.problem else self._size)
         self.known = not self.problem and (declared is not None or bool(catalogue and catalogue.tools_known))
         self.view, entries = (ToolView(), {}) if self.problem else (views[-1], entries)
-        self.owners_timeouts = views[0].timeouts
+        self.timeouts = _shortest(views, services[0].spec.timeouts.call)
         self.listing = Listing(self._service, entries, self._budget, masker, hidden=services[-1].suspended)
         return True
 
@@ -77,3 +86,11 @@ class ServedCatalogue:
             len(entry.json) + _BYTES_AROUND_AN_ENTRY for it in entries.values() for entry in it.values()
         )
         return size + len(view.drifted) * _BYTES_AROUND_AN_ENTRY
+
+
+def _shortest(views: Sequence[ToolView], call_timeout: float) -> dict[str, float]:
+    """Only the first view can give a tool longer than `timeouts.call`."""
+    timeouts = dict(views[0].timeouts)
+    for view in views[1:]:
+        timeouts |= {name: min(it, timeouts.get(name, call_timeout)) for name, it in view.timeouts.items()}
+    return timeouts

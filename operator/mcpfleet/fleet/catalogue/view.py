@@ -25,6 +25,8 @@ class ToolView:
     """`limits.toolTimeouts`, by the server's own name."""
     unmatched: Sequence[str] = ()
     """The rules of the spec that name no tool, such as "tools.deny wirte"."""
+    drifted_in_class: Sequence[str] = ()
+    """The tools that the pins of the service's class withhold."""
 
 
 def declared_tools(declared: Sequence[DeclaredTool]) -> dict[str, Entry]:

@@ -100,7 +100,7 @@ class Cataloguer:
         wait = backoff(self._failed_reads, wait) if self.problem else wait
         self._rested_at = now + max(catalogue.cost / _CPU_SHARE, self.reservation.budget.rest(catalogue.cost))
         self.reread_at = self._notified_reread_at = max(now + wait, self._rested_at)
-        if not self.problem and desired.spec.tools.pins is None:  # Pins do not rely on the server's word.
+        if not self.problem and not desired.pinned:  # Pins do not rely on the server's word.
             self._notified_reread_at = max(now + interval * PROBES_PER_REREAD_WHEN_NOTIFIED, self._rested_at)
         if self.wanted_at is not None:
             self.wanted_at = max(self.wanted_at, self._rested_at)

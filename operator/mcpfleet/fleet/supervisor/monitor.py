@@ -83,7 +83,7 @@ class Monitor:
         times = []
         if spec.keep_alive or service.health.state is not State.HEALTHY:
             times.append(self._checked_at + service.interval)
-        if service.cataloguer.problem or spec.tools.pins is not None:
+        if service.cataloguer.problem or service.desired.pinned:
             times.append(
                 max(
                     service.cataloguer.reread_at,

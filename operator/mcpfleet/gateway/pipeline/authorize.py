@@ -72,7 +72,9 @@ class Authorize(Stage):
                 raise Denied("AccessDenied", message + (failed if None in verdicts.values() else ""))
             if approval_rules:
                 approvers = [subject for rule in approval_rules for subject in rule.spec.approvers or ()]
-                call.approval_needs += (ApprovalNeed(allowed_by.service, approvers),)
+                # A class and its service may ask the same people, and an approval is used only once.
+                if (need := ApprovalNeed(allowed_by.service, approvers)) not in call.approval_needs:
+                    call.approval_needs += (need,)
 
 
 def ambiguous(error: AmbiguousArguments) -> Denied:

@@ -49,12 +49,9 @@ class Route:
         """The server's own name, or a URI. This is what is authorized, so the call goes to nothing else."""
         self.unresolved = unresolved
         """Set when the name is unknown, but this service is down and may turn out to have it."""
-        spec = service.settings
-        self.timeout: float = spec.timeouts.call
-        if kind is TOOLS and (service.owner or spec.limits.tool_timeouts) and name in service.tools:
-            own, served = service.tools[name].key, service.served
-            owners = served.owners_timeouts.get(own, self.timeout)
-            self.timeout = min(served.view.timeouts.get(own, owners), owners)
+        self.timeout: float = service.settings.timeouts.call
+        if kind is TOOLS and service.served.timeouts and name in service.tools:
+            self.timeout = service.served.timeouts.get(service.tools[name].key, self.timeout)
 
     def address(self, context: RequestContext, params: Params) -> dict[str, str]:
         """Puts the server's own name into `params`, and gives the routing headers.

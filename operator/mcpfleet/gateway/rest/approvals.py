@@ -33,7 +33,7 @@ class ApprovalViews:
     async def _list(self, request: RestRequest, namespace: str) -> tuple[Any, str]:
         """Those that the caller asked for, or may decide."""
         caller, directory, shown = request.caller, await self._callable(request.caller, namespace), []
-        in_use = any(rule.approvers for service in directory for rule in service.desired.spec.access or ())
+        in_use = any(service.desired.has_approvers for service in directory)
         for approval in await self._approvals.of(namespace) if in_use else ():
             concerned = approval.spec.caller == caller.username or self._approvals.may_decide(
                 approval, caller

@@ -41,16 +41,14 @@ class CanIView:
             return _answer("yes", [f"RBAC allows it, and {service.name} has no spec.access."])
         key, arguments = service.tools[name].key, query.get("arguments")
         answers = []
-        for each, rules in zip(
-            service.policy.rule_sets, service.policy.covering(subject, TOOLS, key), strict=True
-        ):
+        ruled = [layer for layer in service.layers if layer.spec.access is not None]
+        for layer, rules in zip(ruled, service.policy.covering(subject, TOOLS, key), strict=True):
             expressions = tuple(rule.spec.when for rule in rules if rule.spec.when)
             verdicts: dict[str, Verdict] | None = {} if not expressions else None
             if expressions and arguments is not None:
                 verdicts = await self._verdicts(service, expressions, arguments, variables(subject, key))
-            answers.append(
-                _judge(rules, verdicts, service.name, is_owners=each.service != service.desired.key)
-            )
+            other = "its owner" if service.owner else "its class"
+            answers.append(_judge(rules, verdicts, service.name, None if layer is service.desired else other))
         return _answer(min((it for it, _ in answers), key=_SEVERITY.index), [why for _, why in answers])
 
     async def _subject(self, request: RestRequest, namespace: str) -> Caller:
@@ -82,15 +80,18 @@ class CanIView:
 
 
 def _judge(
-    rules: list[Rule], verdicts: dict[str, Verdict] | None, service: str, is_owners: bool
+    rules: list[Rule], verdicts: dict[str, Verdict] | None, service: str, other: str | None
 ) -> tuple[str, str]:
-    """`verdicts` is None when there are conditions, and no arguments to try them on."""
+    """`verdicts` is None when there are conditions, and no arguments to try them on.
+
+    `other` says whose the rules are, if they are not the service's own.
+    """
 
     def named(rule: Rule) -> str:
-        return "A rule of its owner" if is_owners else f"spec.access[{rule.index}] of {service}"
+        return f"A rule of {other}" if other else f"spec.access[{rule.index}] of {service}"
 
     def condition(rule: Rule) -> str:
-        return f"{named(rule)} has a condition" + ("" if is_owners else f" ({rule.spec.when})")
+        return f"{named(rule)} has a condition" + ("" if other else f" ({rule.spec.when})")
 
     conditional = [rule for rule in rules if rule.spec.when]
     if verdicts is None:
@@ -103,9 +104,7 @@ def _judge(
         tried = [
             f"{condition(rule)}, which {outcomes[verdicts[rule.spec.when or '']]}." for rule in conditional
         ]
-        return "no", " ".join(
-            tried
-        ) or f"No rule of {'its owner' if is_owners else service} covers this caller and tool."
+        return "no", " ".join(tried) or f"No rule of {other or service} covers this caller and tool."
     if approval_rules:
         approvers = ", ".join(it.name for rule in approval_rules for it in rule.spec.approvers or ())
         return "with approval", f"{named(approval_rules[0])} asks for approval by {approvers}."

@@ -160,7 +160,10 @@ def _paths() -> Json:
         "searchTools", "Tools that fit, best first", call, served, namespace, words, limit, within
     )
     names = _operation("listCallable", "The services that may be called", call, _array(_LABEL), namespace)
+    manifests = _array(_record(metadata=_OBJECT, spec=_OBJECT))
+    classes = _operation("listClasses", "The approved servers", list_, manifests, namespace)
     return {
+        "/agents/{namespace}/classes": {"get": classes},
         "/store/services": {"get": store},
         "/agents/{namespace}/services": {"get": agent},
         "/agents/{namespace}/services/{name}": {"get": one},

@@ -160,7 +160,8 @@ class _Views:
         live["settled"] = service.settled
         manifest = {"metadata": metadata, "status": service.status().manifest(), "live": live}
         if form != "status":
-            manifest = redacted(manifest | {"spec": desired.spec.manifest()})
+            written = desired.service_class.written if desired.service_class else desired.spec
+            manifest = redacted(manifest | {"spec": written.manifest()})
         if form != "info":
             return manifest
         return service_info(

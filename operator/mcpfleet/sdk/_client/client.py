@@ -16,6 +16,7 @@ from mcpfleet.api.info import Json, ServiceInfo, pins_of, service_info
 from mcpfleet.api.names import State, to_label
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
+from mcpfleet.sdk._client.classes import ClassClient, service_of
 from mcpfleet.sdk._client.cluster import Cluster
 from mcpfleet.sdk._client.gateway import GatewayClient, base_url
 from mcpfleet.sdk._client.manifests import Manifests
@@ -67,6 +68,7 @@ class FleetClient:
         self.gateway = GatewayClient(self.cluster, self.tokens, url, self.ca_file)
         self.resources = Resources(self.cluster)
         self.manifests = Manifests(self.resources, self.gateway, self.tokens)
+        self.classes = ClassClient(self.cluster, self.gateway)
         self._tools = ToolClient(self.gateway)
         if not url:  # Nothing works without a cluster then, so a bad kubeconfig is reported at once.
             self.namespace = self.cluster.kube.namespace
@@ -230,6 +232,35 @@ class FleetClient:
         }
         return await self.resources.save(
             metadata, spec, credentials or {}, create_only=create_only, generation=generation, dry_run=dry_run
+        )
+
+    async def list_classes(self, agent: str) -> list[Object]:
+        return await self.classes.all(self.namespace_of(agent))
+
+    async def add_from_class(
+        self,
+        agent: str,
+        class_name: str,
+        name: str | None = None,
+        values: Mapping[str, str] | None = None,
+        secret_keys: Mapping[str, Json] | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> Object:
+        """Creates a service of a class, and a Secret for the `values` of its secret variables.
+
+        `secret_keys` gives variables a `name` and `key` in an existing Secret instead.
+        """
+        service_class = await self.classes.get(self.namespace_of(agent), class_name)
+        service = service_of(service_class, values or {}, secret_keys or {})
+        if faults := {it["name"]: it.get("description") or "is required" for it in service.missing}:
+            needs = "; ".join(f"{variable} ({about})" for variable, about in faults.items())
+            raise errors.InvalidError(
+                f"The class {class_name} needs a value or a Secret for {needs}.", faults
+            )
+        name = name or class_name
+        return await self.save(
+            agent, name, service.spec, service.credentials, create_only=True, dry_run=dry_run
         )
 
     async def remove(self, agent: str, name: str) -> None:
