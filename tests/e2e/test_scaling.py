@@ -84,5 +84,5 @@ def test_no_call_fails_during_a_rotation_or_behind_a_typo(agent, tmp_path):
 
         agent.wait("typo", "warning", "ServerNotReady")
         more_answers()
-    assert set(outcomes()) == {"ok"}
+    assert not log.read_text().replace("ok", "").strip()  # The two callers' lines can interleave.
     print(f"{len(outcomes())} calls")
