@@ -10,7 +10,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
-from typing import Any
 
 from cachetools import TTLCache
 from msgspec import Raw
@@ -21,7 +20,7 @@ from mcpfleet.fleet.supervisor import checks
 from mcpfleet.fleet.supervisor.cataloguer import PROBES_PER_REREAD
 from mcpfleet.fleet.supervisor.connector import terms_of
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
-from mcpfleet.protocol import messages
+from mcpfleet.protocol import messages, tasks
 from mcpfleet.protocol.errors import NotTaken, RpcError, Throttled
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.budget import Reservation
@@ -32,7 +31,6 @@ from mcpfleet.upstream.connection import Connection
 from mcpfleet.upstream.targets import HttpTarget
 
 _SPREAD = ("tools/call", "prompts/get", "resources/read", "completion/complete")
-_TASKS = messages.META_PREFIX + "tasks"
 _CHECK_GAP_SECONDS = 5
 _OPEN_INPUT_REQUESTS, _INPUT_SECONDS = 10_000, 600
 
@@ -121,7 +119,8 @@ class PodConnections:
 
     async def _choose(self, main: Connection, call: BackendCall) -> _Pod | None:
         params, _ = call.prepare(main)
-        if call.method not in _SPREAD or "task" in params or _takes_tasks(call.capabilities):
+        declared = params.get("_meta", {}).get(messages.CAPABILITIES_KEY, {})
+        if call.method not in _SPREAD or tasks.has_extension(declared):
             return None  # A task lives in one Pod, and is asked for on the service's own connection.
         if isinstance(state := params.get("requestState"), Raw):
             pod = self._pods.get(self._asked_by.get(hash(bytes(state)), ""))
@@ -159,8 +158,3 @@ class PodConnections:
             pod.checked_at = monotonic()
             if connection is not pod.connection:
                 await connection.close(drain=True)
-
-
-def _takes_tasks(capabilities: Any) -> bool:
-    extensions = capabilities.get("extensions")
-    return isinstance(extensions, dict) and _TASKS in extensions
