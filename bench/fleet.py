@@ -15,7 +15,7 @@ import uvloop
 from bench.fleet_rig import rig
 from bench.measure import Report, cpu_seconds, percentile, rss_mb
 from bench.upstream import STDIO
-from mcpfleet.api.spec import Health
+from mcpfleet.api.spec import HealthSettings
 from mcpfleet.controller.status import WritePolicy
 from mcpfleet.fleet.runtime import SupervisorLimits
 from tests.support.servers import sample_server
@@ -116,7 +116,7 @@ class Rows:
         self.add("and one new, under calls", "Slowest", max(waits), "s", at_most=0.5)
 
     async def faults(self):
-        fleet, work, health = self.fleet, "and one fault", Health()
+        fleet, work, health = self.fleet, "and one fault", HealthSettings()
         fleet.aside.apply("process", {"command": STDIO[0], "args": STDIO[1:]})
         fleet.aside.wait("process")
         (child,) = psutil.Process(self.operator.pid).children()

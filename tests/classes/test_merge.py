@@ -8,7 +8,7 @@ from mcpfleet.api.class_merge import keeps_host, merged
 from mcpfleet.api.expand import expand, referring_only_to
 from mcpfleet.api.service_class import McpServiceClassSpec
 from mcpfleet.api.spec import McpServiceSpec
-from mcpfleet.controller.classes.rollout import ClassVersion, Rollout
+from mcpfleet.controller.classes.rollout import ClassRollout, ClassVersion
 from mcpfleet.controller.inputs import Inputs
 
 
@@ -91,13 +91,13 @@ def test_limits_only_go_down():
 
 def test_a_rollout_moves_one_batch_at_a_time_through_any_changes():
     rng, services = random.Random(2), {f"uid-{n}" for n in range(20)}
-    rollout, latest = Rollout("class", ClassVersion(1, {})), 1
+    rollout, latest = ClassRollout("class", ClassVersion(1, {})), 1
     for step in range(60):
         before = {uid: rollout.version_for(uid).generation for uid in services}
         if step < 40 and rng.random() < 0.3:
             latest += 1
             rollout = rollout.towards(ClassVersion(latest, {"n": latest}), services)
-        rollout = Rollout.decoded(rollout.stepped(services, 3, step).encoded())
+        rollout = ClassRollout.decoded(rollout.stepped(services, 3, step).encoded())
         moved = [uid for uid in services if rollout.version_for(uid).generation != before[uid]]
         assert len(moved) == min(3, sum(generation != latest for generation in before.values()))
         assert all(rollout.version_for(uid).generation == latest for uid in (*moved, "new"))

@@ -9,7 +9,7 @@ import time
 import psutil
 import uvloop
 
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.runtime.failure import Failure
 from tests.fleet.rig import Rig, call, until
 
@@ -30,7 +30,7 @@ async def outcome(service, arguments, budget):
         await call(service, budget=budget, **arguments)
     except Failure as failure:
         return failure.reason
-    except (RpcError, TimeoutError) as error:
+    except (JsonRpcError, TimeoutError) as error:
         return type(error).__name__
     return "ok"
 

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from mcpfleet.fleet.runtime import SupervisorLimits
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from tests.fleet.odd_server import LEGACY, MODERN, Gate, hang, http, once, refuse, reply, text
 from tests.fleet.rig import (
     IMPATIENT,
@@ -382,7 +382,7 @@ async def test_an_error_reaches_the_caller_whatever_its_http_status(rig, server)
     service = await rig.healthy(server.spec)
     for status in (200, 400, 500):
         server.on["tools/call"] = refuse(-32602, "no such city", status)
-        with pytest.raises(RpcError, match="no such city"):
+        with pytest.raises(JsonRpcError, match="no such city"):
             await call(service)
     assert len(server.saw("tools/call")) == 3
 

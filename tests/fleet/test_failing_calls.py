@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from mcpfleet.fleet.runtime import SupervisorLimits
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.runtime.failure import Failure
 from tests.fleet.odd_server import http, once, refuse
 from tests.fleet.rig import NO_PROBES, QUICK, STEADY, call, checks_pass, failure_of, reaches, said, until
@@ -14,7 +14,7 @@ from tests.fleet.rig import NO_PROBES, QUICK, STEADY, call, checks_pass, failure
 
 async def fail(service, times, account="ada"):
     for _ in range(times):
-        with pytest.raises((RpcError, Failure)):
+        with pytest.raises((JsonRpcError, Failure)):
             await call(service, account=account)
 
 
@@ -24,7 +24,7 @@ async def test_a_session_that_is_lost_for_all_but_ping_is_renewed(rig, server, c
     service = await rig.healthy(server.spec | NO_PROBES)
     server.sessions.clear()
     for _ in range(3):
-        with suppress(RpcError):
+        with suppress(JsonRpcError):
             await call(service)
     await until(lambda: server.sessions)
     assert await said(service, text="again") == "again"

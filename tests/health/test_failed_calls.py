@@ -1,7 +1,7 @@
 from mcpfleet.fleet.supervisor.failed_calls import RUN_COUNTS_FOR, SUCCESS_COUNTS_FOR, FailedCalls
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 
-NO_SESSION = RpcError(-32001, "")
+NO_SESSION = JsonRpcError(-32001, "")
 
 
 def test_a_lone_callers_run_is_reported_in_time_but_never_ends_anothers_session():
@@ -19,5 +19,5 @@ def test_a_lone_callers_run_is_reported_in_time_but_never_ends_anothers_session(
 def test_internal_errors_are_the_servers_fault_once_two_callers_get_them():
     calls = FailedCalls()
     for caller in ("ada", "ada", "ada", "grace"):
-        assert not calls.problem and not calls.failed(caller, RpcError(-32603, ""))
+        assert not calls.problem and not calls.failed(caller, JsonRpcError(-32603, ""))
     assert calls.problem

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import INVALID_REQUEST, RpcError
+from mcpfleet.protocol.errors import INVALID_REQUEST, JsonRpcError
 from mcpfleet.protocol.requests import MAX_PARAMS, decode_request
 from mcpfleet.upstream.entries import TOOLS
 from tests.health.seeded import seeded
@@ -59,7 +59,7 @@ def test_arguments_arrive_as_sent_or_are_refused(pair, padding):
     body = b'{"id":1,"method":"tools/call","params":{"arguments":%s}}' % sent + b" " * padding
     try:
         arrived = messages.encode(decode_request(body).params)
-    except RpcError as refusal:
+    except JsonRpcError as refusal:
         assert sent != valid and refusal.status == 400
     else:
         assert arrived == b'{"arguments":%s}' % sent
@@ -75,7 +75,7 @@ def test_a_byte_order_mark_changes_no_value(decode, encoding):
 @pytest.mark.parametrize("decode", [decode_request, messages.decode])
 def test_the_numbers_in_an_error_are_not_rounded(decode):
     body = b'{"code":1,"message":"No.","data":[19999999999999999.99,1e999,0.5]}'
-    assert messages.encode(RpcError.parse(decode(b'{"id":1,"error":%s}' % body).error).body()) == body
+    assert messages.encode(JsonRpcError.parse(decode(b'{"id":1,"error":%s}' % body).error).body()) == body
 
 
 def test_the_numbers_in_a_decoded_object_are_not_rounded():
@@ -94,7 +94,7 @@ KEYS = json.dumps(dict.fromkeys(range(54_000), 0)).encode()
 def test_decoding_a_request_takes_little_memory(member, method, filling):
     body = b'{"method":%s,"%s":%s}' % (method, member.encode(), filling)
     tracemalloc.start()
-    with suppress(RpcError):
+    with suppress(JsonRpcError):
         decode_request(body)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -104,12 +104,12 @@ def test_decoding_a_request_takes_little_memory(member, method, filling):
 def test_a_refusal_names_its_cause():
     params = dict.fromkeys(map(str, range(MAX_PARAMS)), 0)
     assert decode_request(messages.encode({"method": "m", "params": params})).params.keys() == params.keys()
-    with pytest.raises(RpcError, match=f"over {MAX_PARAMS} members"):
+    with pytest.raises(JsonRpcError, match=f"over {MAX_PARAMS} members"):
         decode_request(messages.encode({"method": "m", "params": params | {"more": 0}}))
-    with pytest.raises(RpcError, match="Batches") as refusal:
+    with pytest.raises(JsonRpcError, match="Batches") as refusal:
         decode_request(TREE)
     assert refusal.value.code == INVALID_REQUEST
-    with pytest.raises(RpcError, match="result"):
+    with pytest.raises(JsonRpcError, match="result"):
         decode_request(b'{"id":1,"result":"accept"}')
 
 

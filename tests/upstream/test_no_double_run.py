@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from mcpfleet.net.addresses import AddressPolicy
-from mcpfleet.protocol.errors import NotTaken, RpcError, SessionLost, Throttled
+from mcpfleet.protocol.errors import JsonRpcError, NotTaken, SessionLost, Throttled
 from mcpfleet.runtime.failure import Failure
 from tests.fleet.odd_server import http, refuse, reply
 from tests.upstream.connections import Tokens, call
@@ -17,7 +17,7 @@ def not_run(error):
 
 
 async def error_of(work):
-    with pytest.raises((Failure, RpcError)) as raised:
+    with pytest.raises((Failure, JsonRpcError)) as raised:
         await work
     return raised.value
 

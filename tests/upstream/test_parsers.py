@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mcp_types import Prompt, Resource, ResourceTemplate, Tool
 
 from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import RpcError, excerpt
+from mcpfleet.protocol.errors import JsonRpcError, excerpt
 from mcpfleet.protocol.event_stream import EventStream
 from mcpfleet.protocol.lines import Lines, Overlong
 from mcpfleet.upstream.entries import KINDS, Unusable
@@ -142,7 +142,7 @@ def test_any_bytes_are_messages_or_malformed(data):
     with suppress(messages.Malformed):
         decoded = messages.decode(data)
         for message in decoded if isinstance(decoded, list) else [decoded]:
-            assert type(RpcError.parse(message.error).code) is int
+            assert type(JsonRpcError.parse(message.error).code) is int
             fields = messages.as_fields(message.result)
             assert all(isinstance(messages.value(fields, name, dict), dict | None) for name in fields)
 

@@ -37,7 +37,7 @@ class HealthCall(Model):
     """Its arguments."""
 
 
-class Health(Model):
+class HealthSettings(Model):
     interval: Duration | None = None
     """Time between checks. Default: 10s, or 60s for a public address."""
     timeout: Duration = 5
@@ -240,7 +240,7 @@ class McpServiceSpec(Model):
     """True disconnects and stays disconnected."""
     timeouts: Timeouts = Timeouts()
     """Deadlines."""
-    health: Health = Health()
+    health: HealthSettings = HealthSettings()
     """How the connection is checked."""
     reconnect: Reconnect = Reconnect()
     """How a lost connection is retried."""

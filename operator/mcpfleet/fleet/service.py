@@ -17,7 +17,7 @@ from mcpfleet.fleet.desired import Blocked, Desired
 from mcpfleet.fleet.quota import Quota
 from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.stats import CallStats
-from mcpfleet.fleet.status import Observed, status_of
+from mcpfleet.fleet.status import StatusInputs, status_of
 from mcpfleet.fleet.supervisor.diagnosis import Step
 from mcpfleet.protocol import tasks
 from mcpfleet.protocol.messages import Fields
@@ -158,7 +158,7 @@ class Service:
     def status(self) -> McpServiceStatus:
         view, registry = self.served.view if self.known else None, self._registry
         snapshot, problem = self.backend.snapshot(), self.served.problem
-        observed = Observed(self.desired, snapshot, view, self.stored, self.explain, problem)
+        observed = StatusInputs(self.desired, snapshot, view, self.stored, self.explain, problem)
         return status_of(observed, self.backend.redactor, registry.endpoint, registry.store_namespace)
 
     async def check(self) -> list[Step]:

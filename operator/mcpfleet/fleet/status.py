@@ -21,7 +21,7 @@ UNMATCHED_RULES = "UnmatchedToolRules"
 _LONGEST_NAME = 128
 
 
-class Observed(NamedTuple):
+class StatusInputs(NamedTuple):
     """What a status is derived from."""
 
     desired: Desired
@@ -47,7 +47,7 @@ class Observed(NamedTuple):
 
 
 def status_of(
-    observed: Observed, redactor: Redactor, endpoint: str, store_namespace: str
+    observed: StatusInputs, redactor: Redactor, endpoint: str, store_namespace: str
 ) -> McpServiceStatus:
     desired, snapshot, view, stored, _, problem = observed
     health, server_info, line = snapshot.health, snapshot.server_info, redactor.line
@@ -99,7 +99,7 @@ def status_of(
     )
 
 
-def _handled(observed: Observed, request: str) -> str | None:
+def _handled(observed: StatusInputs, request: str) -> str | None:
     """An annotation's value once it has been acted on, and until then the one before."""
     asked: str | None = getattr(observed.desired, request)
     done: str | None = getattr(observed.snapshot, request)
@@ -109,7 +109,7 @@ def _handled(observed: Observed, request: str) -> str | None:
     return (None if observed.desired.spec.service_ref else done) or getattr(observed.stored, request, None)
 
 
-def _conditions(observed: Observed, redactor: Redactor) -> list[Condition]:
+def _conditions(observed: StatusInputs, redactor: Redactor) -> list[Condition]:
     desired, snapshot, view, _, explain, _ = observed
     state, reason, message = observed.verdict()
     health, target, drifted = snapshot.health, snapshot.desired.target, view.drifted if view else ()

@@ -22,7 +22,7 @@ from mcpfleet.gateway.selection import EVERYTHING, Selection
 from mcpfleet.gateway.sessions import McpSession
 from mcpfleet.net.http_request import Request
 from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, RpcError
+from mcpfleet.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, JsonRpcError
 from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Message, value
 from mcpfleet.protocol.requests import decode_request
 
@@ -122,13 +122,13 @@ class RequestContext:
         return self.session.capabilities if self.session else {}
 
     def parse(self) -> None:
-        """Raises `RpcError` or `Refused`."""
+        """Raises `JsonRpcError` or `Refused`."""
         message = decode_request(self.body)
         if isinstance(message.id, str) and len(message.id) > MAX_ID_LENGTH:
-            raise RpcError(INVALID_REQUEST, f"The id is over {MAX_ID_LENGTH} characters.", status=400)
+            raise JsonRpcError(INVALID_REQUEST, f"The id is over {MAX_ID_LENGTH} characters.", status=400)
         self.message = message
         if message.jsonrpc != "2.0" or not (message.method or message.is_reply):
-            raise RpcError(INVALID_REQUEST, 'A message needs "jsonrpc": "2.0" and a method.', status=400)
+            raise JsonRpcError(INVALID_REQUEST, 'A message needs "jsonrpc": "2.0" and a method.', status=400)
         self.method = method = message.method or ""
         self.params = params = messages.as_fields(message.params)
         if len(params.get("_meta", b"")) > MAX_META_CONTAINERS:
@@ -179,13 +179,13 @@ def _check_routing(version: str, method: str, name: str, *given: tuple[str, ...]
     headers: dict[str, str] = {}
     for header, values in zip(_ROUTING_HEADERS, given, strict=True):
         if len(values) > 1:
-            raise RpcError(HEADER_MISMATCH, f"The header {header} appears more than once.", status=400)
+            raise JsonRpcError(HEADER_MISMATCH, f"The header {header} appears more than once.", status=400)
         headers |= {header.lower(): text for text in values}
     meta = {messages.VERSION_KEY: version, messages.CAPABILITIES_KEY: {}}
     params = {"_meta": meta, NAME_BEARING_METHODS.get(method): name}
     verdict = classify_inbound_request({"method": method, "params": params}, headers=headers)
     if isinstance(verdict, InboundLadderRejection):
-        raise RpcError(verdict.code, verdict.message, verdict.data, 400)
+        raise JsonRpcError(verdict.code, verdict.message, verdict.data, 400)
 
 
 def _check_meta(meta: Raw) -> None:
@@ -197,5 +197,5 @@ def _check_meta(meta: Raw) -> None:
         raise invalid(f"_meta has over {limits}.", 400)
 
 
-def invalid(message: str, status: int = 200) -> RpcError:
-    return RpcError(INVALID_PARAMS, message, status=status)
+def invalid(message: str, status: int = 200) -> JsonRpcError:
+    return JsonRpcError(INVALID_PARAMS, message, status=status)

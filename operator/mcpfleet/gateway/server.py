@@ -63,7 +63,7 @@ from mcpfleet.net.http_connection import ServerLimits
 from mcpfleet.net.http_request import Request, Response
 from mcpfleet.net.http_server import HttpServer
 from mcpfleet.protocol import revisions
-from mcpfleet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
+from mcpfleet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, JsonRpcError
 from mcpfleet.protocol.messages import Params, encode
 from mcpfleet.runtime.budget import LARGE, OverBudget
 
@@ -244,7 +244,7 @@ class Gateway:
                     raise Refused(429, failure.message, 1) from None
                 # A status of 429 would invite the caller to repeat a call that has run.
                 facts = {"reason": failure.reason, "mayHaveRun": True}
-                reply, status = self._error(context, RpcError(INTERNAL_ERROR, failure.message, facts))
+                reply, status = self._error(context, JsonRpcError(INTERNAL_ERROR, failure.message, facts))
             return await writer.finish(reply, status)
         except Refused as refused:
             response = self._refuse(request, context.caller, refused, context)
@@ -260,7 +260,7 @@ class Gateway:
         """Raises `Refused` or `OverBudget`."""
         try:
             reply, status = _reply(context, await self._endpoint.answer(context)), 200
-        except RpcError as error:
+        except JsonRpcError as error:
             reply, status = self._error(context, error)
         if isinstance(reply, Response):
             return reply
@@ -286,7 +286,7 @@ class Gateway:
         except OverBudget as failure:
             raise Refused(429, failure.message, 1) from None
 
-    def _error(self, context: RequestContext, error: RpcError) -> tuple[Pieces, int]:
+    def _error(self, context: RequestContext, error: JsonRpcError) -> tuple[Pieces, int]:
         if not context.recorded and not context.hops:
             self._recorder.refused(context.caller, context.namespace, context.only, str(error.code))
         body, status = revisions.error_for(error, context.modern)

@@ -61,7 +61,7 @@ class Throttled(Failure):
         """A tool can run and then pass on the HTTP 429 of its own backend."""
 
 
-class RpcError(Exception):
+class JsonRpcError(Exception):
     """A JSON-RPC error."""
 
     def __init__(self, code: int, message: str, data: Any = None, status: int = 200) -> None:
@@ -73,7 +73,7 @@ class RpcError(Exception):
         """The HTTP status that carried it, or should."""
 
     @classmethod
-    def parse(cls, error: Any, status: int = 200) -> "RpcError":
+    def parse(cls, error: Any, status: int = 200) -> "JsonRpcError":
         if not isinstance(error, dict):
             return cls(INTERNAL_ERROR, str(error), status=status)
         code = error.get("code")

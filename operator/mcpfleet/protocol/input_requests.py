@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from mcpfleet.api.names import GROUP
-from mcpfleet.protocol.errors import METHOD_NOT_FOUND, MISSING_CAPABILITY, RpcError
+from mcpfleet.protocol.errors import METHOD_NOT_FOUND, MISSING_CAPABILITY, JsonRpcError
 from mcpfleet.protocol.messages import Fields, value
 from mcpfleet.runtime.failure import Failure
 
@@ -42,14 +42,14 @@ def requests_in(result: Fields) -> dict[str, tuple[str, Fields]]:
     return {key: (request.method, request.params or {}) for key, request in (requests or {}).items()}
 
 
-def refusal_in(answer: Fields) -> RpcError | None:
-    return RpcError.parse(value(answer, REFUSED)) if REFUSED in answer else None
+def refusal_in(answer: Fields) -> JsonRpcError | None:
+    return JsonRpcError.parse(value(answer, REFUSED)) if REFUSED in answer else None
 
 
 def require(capabilities: dict[str, Any], method: str, params: Fields) -> None:
     """Raises unless the caller has declared that it takes this question."""
     if method not in CAPABILITIES:
-        raise RpcError(METHOD_NOT_FOUND, f"A server cannot ask a caller for {method[:100]}.")
+        raise JsonRpcError(METHOD_NOT_FOUND, f"A server cannot ask a caller for {method[:100]}.")
     name = CAPABILITIES[method]
     declared, part = capabilities.get(name), None
     if name == "elicitation":
@@ -61,6 +61,6 @@ def require(capabilities: dict[str, Any], method: str, params: Fields) -> None:
     if not isinstance(declared, dict) or (part and part not in declared):
         needed = f"{name}.{part}" if part and declared is not None else name
         message = f"The server asks for {method}, and the caller has not declared the capability {needed}."
-        raise RpcError(
+        raise JsonRpcError(
             MISSING_CAPABILITY, message, {"requiredCapabilities": {name: {part: {}} if part else {}}}
         )

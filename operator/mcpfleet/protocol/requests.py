@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
-from mcpfleet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, RpcError
+from mcpfleet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, JsonRpcError
 from mcpfleet.protocol.json_repair import as_utf8
 from mcpfleet.protocol.messages import (
     MAX_NAME_LENGTH,
@@ -47,7 +47,7 @@ _CountedEnvelope = _RequestEnvelope[MemberName]
 
 
 def decode_request(data: bytes) -> Message:
-    """A request, a notification, or the answer to an input request. Raises `RpcError`, with HTTP 400.
+    """A request, a notification, or the answer to an input request. Raises `JsonRpcError`, with HTTP 400.
 
     The values of `params`, `result` and `error.data` are views of `data`. Unknown members are skipped.
     """
@@ -63,7 +63,7 @@ def decode_request(data: bytes) -> Message:
     except ValueError as error:
         if data[:64].lstrip().startswith(b"["):
             advice = "Batches are not served. Send one message a request."
-            raise RpcError(INVALID_REQUEST, advice, status=400) from None
+            raise JsonRpcError(INVALID_REQUEST, advice, status=400) from None
         raise _not_json_rpc(str(error)) from None
     for name in ("params", "result"):
         if isinstance(members := getattr(message, name), dict):
@@ -85,5 +85,5 @@ def _error_body(raw: Raw) -> Params:
     return {"code": error.code, "message": error.message, "data": None if error.data == _NULL else error.data}
 
 
-def _not_json_rpc(why: str) -> RpcError:
-    return RpcError(PARSE_ERROR, f"The body is not a JSON-RPC message: {why}.", status=400)
+def _not_json_rpc(why: str) -> JsonRpcError:
+    return JsonRpcError(PARSE_ERROR, f"The body is not a JSON-RPC message: {why}.", status=400)

@@ -3,7 +3,7 @@
 from msgspec import Raw
 
 from mcpfleet.protocol import errors, messages
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import Fields, Params, encode, value
 
 _COMPLETE, _PRIVATE = Raw(b'"complete"'), Raw(b'"private"')
@@ -34,7 +34,7 @@ def for_legacy(result: Params) -> Params:
     return result
 
 
-def error_for(error: RpcError, modern: bool) -> tuple[Params, int]:
+def error_for(error: JsonRpcError, modern: bool) -> tuple[Params, int]:
     """The error's body, and its HTTP status."""
     body = error.body()
     if modern and error.code == errors.RESOURCE_NOT_FOUND:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from mcpfleet.api.names import GROUP
-from mcpfleet.protocol.errors import MISSING_CAPABILITY, RpcError
+from mcpfleet.protocol.errors import MISSING_CAPABILITY, JsonRpcError
 from mcpfleet.protocol.messages import (
     MAX_MEMBERS,
     META_PREFIX,
@@ -58,10 +58,10 @@ def with_extension(capabilities: Mapping[str, Any]) -> dict[str, Any]:
 def require_extension(capabilities: Mapping[str, Any]) -> None:
     if not has_extension(capabilities):
         message = f"The caller has not declared the extension {EXTENSION}."
-        raise RpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": with_extension({})})
+        raise JsonRpcError(MISSING_CAPABILITY, message, {"requiredCapabilities": with_extension({})})
 
 
-def asks_for_extension(error: RpcError) -> bool:
+def asks_for_extension(error: JsonRpcError) -> bool:
     required = error.data.get("requiredCapabilities") if isinstance(error.data, dict) else None
     return error.code == MISSING_CAPABILITY and isinstance(required, dict) and has_extension(required)
 

@@ -8,7 +8,14 @@ from time import thread_time
 from msgspec import Raw
 
 from mcpfleet.api.spec import Timeouts
-from mcpfleet.protocol.errors import METHOD_NOT_FOUND, NotTaken, RpcError, Throttled, WrongEndpoint, excerpt
+from mcpfleet.protocol.errors import (
+    METHOD_NOT_FOUND,
+    JsonRpcError,
+    NotTaken,
+    Throttled,
+    WrongEndpoint,
+    excerpt,
+)
 from mcpfleet.protocol.messages import MAX_VALUES, Fields, Params, crowded, value
 from mcpfleet.runtime.budget import CATALOGUES, Reservation
 from mcpfleet.runtime.failure import Failure
@@ -67,8 +74,8 @@ async def read_catalogue(
         try:
             async with asyncio.timeout(max(timeouts.startup, timeouts.connect)):
                 entries[kind] = await reader.read(kind, known)
-        except (RpcError, Failure, TimeoutError) as error:
-            unknown_method = isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND
+        except (JsonRpcError, Failure, TimeoutError) as error:
+            unknown_method = isinstance(error, JsonRpcError) and error.code == METHOD_NOT_FOUND
             if unknown_method or (isinstance(error, WrongEndpoint) and kind is not TOOLS):
                 continue
             if isinstance(error, NotTaken | Throttled):
@@ -160,7 +167,7 @@ class _ListReader:
         try:
             async with asyncio.timeout(self._page_timeout):
                 page = await self._transport.request(kind.method, params)
-        except (RpcError, Failure, TimeoutError) as error:
+        except (JsonRpcError, Failure, TimeoutError) as error:
             says_nothing_of_the_cursor = isinstance(error, NotTaken | Throttled)
             if may_be_past_the_end and (isinstance(error, WrongEndpoint) or not says_nothing_of_the_cursor):
                 return {}

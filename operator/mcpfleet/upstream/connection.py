@@ -14,7 +14,7 @@ from mcpfleet.api.spec import Timeouts
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol import messages
 from mcpfleet.protocol.capabilities import Capabilities
-from mcpfleet.protocol.errors import RpcError, WrongEndpoint, excerpt
+from mcpfleet.protocol.errors import JsonRpcError, WrongEndpoint, excerpt
 from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Params
 from mcpfleet.protocol.versions import LATEST_MODERN, MODERN_VERSIONS
 from mcpfleet.runtime.budget import Budget
@@ -116,7 +116,7 @@ class Connection:
                 self.transport = HttpSse(HttpEndpoint(target, policy), self, budget)
                 try:
                     await self.transport.open()
-                except (WrongEndpoint, RpcError) as error:
+                except (WrongEndpoint, JsonRpcError) as error:
                     raise refusal or _not_spoken(TransportType.SSE, error) from None
             else:
                 self.transport = StreamableHttp(HttpEndpoint(target, policy), self, budget)
@@ -158,7 +158,7 @@ class Connection:
             result = await self.transport.request(method, params, headers, listener)
             self._unanswered_since_reply = None
             return result
-        except RpcError:
+        except JsonRpcError:
             self._unanswered_since_reply = None
             raise
         except asyncio.CancelledError:
@@ -175,7 +175,7 @@ class Connection:
         level = meta.get(messages.LOG_LEVEL_KEY)
         if level and LOG_LEVELS.index(level) < self._log_level and "logging" in self.server_info.capabilities:
             # The level belongs to the connection, so it only goes down. Each caller is filtered to its own.
-            with suppress(RpcError):
+            with suppress(JsonRpcError):
                 await self.transport.request("logging/setLevel", {"level": level})
             self._log_level = min(self._log_level, LOG_LEVELS.index(level))
         kept = {key: item for key, item in meta.items() if key not in _MODERN_KEYS}
@@ -226,8 +226,8 @@ _MODERN_KEYS = frozenset(
 )
 
 
-def _not_spoken(transport: TransportType, error: WrongEndpoint | RpcError) -> Failure:
+def _not_spoken(transport: TransportType, error: WrongEndpoint | JsonRpcError) -> Failure:
     advice = f"The URL does not serve {transport}. Leave out spec.transport to have it detected."
-    if isinstance(error, RpcError):
+    if isinstance(error, JsonRpcError):
         return Failure("NotAnMcpServer", f"{advice} It said: {excerpt(error.message)}")
     return Failure(error.reason, f"{advice} {error.message}")

@@ -12,7 +12,7 @@ from mcp import ClientSession
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import MCPError
 
-from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError
+from mcpfleet.protocol.errors import METHOD_NOT_FOUND, JsonRpcError
 from mcpfleet.protocol.messages import IMPLEMENTATION, VERSION_KEY
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.handshake import Handshake
@@ -23,7 +23,7 @@ class _Dispatcher(ClientTransport):
 
     def __init__(self, handshake: Handshake) -> None:
         self._handshake = handshake
-        self.error: RpcError | Failure | None = None
+        self.error: JsonRpcError | Failure | None = None
         """The last error as the handshake raised it. The Client wraps it beyond recognition."""
 
     @asynccontextmanager
@@ -51,11 +51,13 @@ class _Dispatcher(ClientTransport):
                 return required | {"supportedVersions": [version]}
             refusal = handshake.discover_error
             raise (
-                refusal if isinstance(refusal, RpcError) else RpcError(METHOD_NOT_FOUND, "It is not modern.")
+                refusal
+                if isinstance(refusal, JsonRpcError)
+                else JsonRpcError(METHOD_NOT_FOUND, "It is not modern.")
             )
-        except (RpcError, Failure) as error:
+        except (JsonRpcError, Failure) as error:
             self.error = error
-            if isinstance(error, RpcError):
+            if isinstance(error, JsonRpcError):
                 raise MCPError(error.code, error.message, error.data) from None
             raise
 
@@ -66,4 +68,4 @@ async def detect_with_fastmcp(handshake: Handshake) -> None:
         async with Client(dispatcher, mode="auto", cache=False):
             return
     except (MCPError, RuntimeError) as error:
-        raise dispatcher.error or RpcError(0, str(error)) from None
+        raise dispatcher.error or JsonRpcError(0, str(error)) from None

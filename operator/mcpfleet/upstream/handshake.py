@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from mcpfleet.protocol import errors, messages
-from mcpfleet.protocol.errors import HttpServerError, RpcError, SessionLost, WrongEndpoint, excerpt
+from mcpfleet.protocol.errors import HttpServerError, JsonRpcError, SessionLost, WrongEndpoint, excerpt
 from mcpfleet.protocol.messages import Params, encode, value
 from mcpfleet.protocol.versions import LATEST_LEGACY, LATEST_MODERN, LEGACY_VERSIONS, MODERN_VERSIONS
 from mcpfleet.runtime.deadline import within
@@ -34,20 +34,20 @@ class Handshake:
         self._terms = terms
         self._discover_timeout = discover_timeout
         self.server_info: ServerInfo | None = None
-        self.discover_error: RpcError | Failure | None = None
-        self.initialize_error: RpcError | Failure | None = None
+        self.discover_error: JsonRpcError | Failure | None = None
+        self.initialize_error: JsonRpcError | Failure | None = None
 
     async def run(self, detect: "Detect") -> ServerInfo:
         """Raises `Failure`."""
         try:
             if self.offer.version in MODERN_VERSIONS:
                 if not await self.discover(self.offer.version):
-                    raise self.discover_error or RpcError(0, "It offers only legacy revisions.")
+                    raise self.discover_error or JsonRpcError(0, "It offers only legacy revisions.")
             elif self.offer.discover:
                 await detect(self)
             else:
                 await self.initialize()
-        except (RpcError, Failure) as error:
+        except (JsonRpcError, Failure) as error:
             if server_info := await self._without_discover():
                 return server_info
             raise self._explained(error) from None
@@ -69,9 +69,13 @@ class Handshake:
         except TimeoutError:
             self.discover_error = Failure("Timeout", "The server does not answer server/discover.")
             return False
-        except (RpcError, Failure) as error:
+        except (JsonRpcError, Failure) as error:
             self.discover_error = error
-            if isinstance(error, RpcError) or error.reason in _LEGACY_REFUSALS + _DENIALS or _is_500(error):
+            if (
+                isinstance(error, JsonRpcError)
+                or error.reason in _LEGACY_REFUSALS + _DENIALS
+                or _is_500(error)
+            ):
                 return False
             raise
         self.server_info = ServerInfo.of_discover(result)
@@ -80,7 +84,7 @@ class Handshake:
         return self.server_info is not None
 
     async def initialize(self) -> None:
-        """Raises `RpcError` or `Failure`."""
+        """Raises `JsonRpcError` or `Failure`."""
         declared = self._terms.declared(self.offer)
         params: Params = {"protocolVersion": self.offer.version, "capabilities": declared}
         try:
@@ -95,7 +99,7 @@ class Handshake:
                 raise Failure("HandshakeFailed", f"{message} Change or remove spec.protocolVersion.")
             self.transport.agree(version if version in LEGACY_VERSIONS else LATEST_LEGACY, modern=False)
             await self._send_initialized()
-        except (RpcError, Failure) as error:
+        except (JsonRpcError, Failure) as error:
             self.initialize_error = error
             raise
         self.transport.declared_for_all = frozenset(declared if self._terms.shared else ())
@@ -105,14 +109,14 @@ class Handshake:
         """Servers that have no use for it refuse it. Others echo any revision, and then refuse its header."""
         try:
             await self.transport.notify("notifications/initialized")
-        except (RpcError, WrongEndpoint) as refusal:
+        except (JsonRpcError, WrongEndpoint) as refusal:
             if refusal.status == 400 and await self._refuses_every_request():
                 raise
 
     async def _refuses_every_request(self) -> bool:
         try:
             await self.transport.request("tools/list", {})
-        except (RpcError, WrongEndpoint) as error:
+        except (JsonRpcError, WrongEndpoint) as error:
             return error.status == 400 and not _has_code(error, errors.METHOD_NOT_FOUND)
         except SessionLost:
             return True
@@ -121,11 +125,11 @@ class Handshake:
     async def _without_discover(self) -> ServerInfo | None:
         """A modern server that has no `server/discover`, or whose front end denies it."""
         missing = _has_code(self.discover_error, errors.METHOD_NOT_FOUND) or self.discover_was_denied
-        legacy_refused = isinstance(self.initialize_error, RpcError) and not self.transport.version
+        legacy_refused = isinstance(self.initialize_error, JsonRpcError) and not self.transport.version
         if not (missing and (legacy_refused or self.offer.version in MODERN_VERSIONS)):
             return None
         self.transport.agree(LATEST_MODERN, modern=True)
-        with suppress(RpcError, Failure, TimeoutError):
+        with suppress(JsonRpcError, Failure, TimeoutError):
             result = await within(self.transport.request("tools/list", {}), self._discover_timeout)
             info = (value(result, "_meta", dict) or {}).get(messages.SERVER_INFO_KEY)
             offered = ServerInfo.of(LATEST_MODERN, info, {})
@@ -143,15 +147,15 @@ class Handshake:
     def offer_was_refused(self) -> bool:
         """Whether `initialize` failed in a way that what it offered could explain."""
         error = self.initialize_error
-        if isinstance(error, RpcError):
+        if isinstance(error, JsonRpcError):
             wrong_place = error.code == errors.METHOD_NOT_FOUND or error.status in (404, 405)
             return not (wrong_place or _wants_modern(error))
         if isinstance(error, WrongEndpoint):
             return error.status == 400
         return error is not None and (error.reason == "HttpError" or _is_500(error))
 
-    def _explained(self, error: RpcError | Failure) -> Failure:
-        if self.discover_was_denied and isinstance(error, RpcError) and not self.offer_was_refused:
+    def _explained(self, error: JsonRpcError | Failure) -> Failure:
+        if self.discover_was_denied and isinstance(error, JsonRpcError) and not self.offer_was_refused:
             error = self.discover_error or error  # It is a modern server, so the denial is what counts.
         if isinstance(error, Failure):
             return error
@@ -171,7 +175,7 @@ async def detect_on_stdio(handshake: Handshake) -> None:
     try:
         if not await handshake.discover():
             await handshake.initialize()
-    except RpcError as error:
+    except JsonRpcError as error:
         if not (_wants_modern(error) and await handshake.discover()):
             raise
 
@@ -206,7 +210,7 @@ async def shake_hands(
             raise
         except Failure as error:
             # A process that has answered nothing may be unable to start, whatever it is offered.
-            answers |= RpcError in (type(handshake.discover_error), type(handshake.initialize_error))
+            answers |= JsonRpcError in (type(handshake.discover_error), type(handshake.initialize_error))
             died_of_it = error.reason == "ProcessExited" and (answers or offer.discover)
             outdated = offer is terms.remembered and error.reason in ("HandshakeFailed", "NotAnMcpServer")
             if not (handshake.offer_was_refused or died_of_it or outdated):
@@ -230,7 +234,7 @@ async def shake_hands(
     raise failure
 
 
-def _wants_modern(error: RpcError) -> bool:
+def _wants_modern(error: JsonRpcError) -> bool:
     """Whether the error names a modern revision as one that the server supports."""
     supported = error.data.get("supported") if isinstance(error.data, dict) else None
     named = isinstance(supported, list) and any(version in supported for version in MODERN_VERSIONS)
@@ -238,7 +242,7 @@ def _wants_modern(error: RpcError) -> bool:
 
 
 def _has_code(error: Exception | None, code: int) -> bool:
-    return isinstance(error, RpcError) and error.code == code
+    return isinstance(error, JsonRpcError) and error.code == code
 
 
 def _is_500(error: Exception | None) -> bool:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Set
 from contextlib import suppress
 
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.deadline import within
@@ -46,7 +46,7 @@ class NotificationStream:
             with suppress(Failure, TimeoutError):
                 async with asyncio.timeout(timeout):
                     for uri in uris ^ before:
-                        with suppress(RpcError):
+                        with suppress(JsonRpcError):
                             method = "resources/subscribe" if uri in uris else "resources/unsubscribe"
                             await self._transport.request(method, {"uri": uri})
 
@@ -86,6 +86,6 @@ class NotificationStream:
             return await self._transport.listen()
         try:
             await self._transport.request("subscriptions/listen", {"notifications": self._filter()})
-        except RpcError:
+        except JsonRpcError:
             return False
         return True

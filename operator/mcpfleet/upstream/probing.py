@@ -4,7 +4,7 @@ import asyncio
 from time import monotonic
 
 from mcpfleet.api.names import TransportType
-from mcpfleet.protocol.errors import RpcError, SessionLost, Throttled, WrongEndpoint, excerpt
+from mcpfleet.protocol.errors import JsonRpcError, SessionLost, Throttled, WrongEndpoint, excerpt
 from mcpfleet.protocol.messages import encode
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.server_info import ServerInfo
@@ -59,7 +59,7 @@ class Prober:
     async def _send(self, method: str) -> None:
         try:
             result = await self._transport.request(method, {})
-        except RpcError as error:
+        except JsonRpcError as error:
             return self._compare(method, error)
         except WrongEndpoint:
             raise SessionLost from None
@@ -71,7 +71,7 @@ class Prober:
                 raise SessionLost("The server has been replaced.")
             self._discover_hash = said
 
-    def _compare(self, method: str, error: RpcError | None) -> None:
+    def _compare(self, method: str, error: JsonRpcError | None) -> None:
         """Some servers always answer a probe with an error, so what counts is a change in the answer."""
         answer = (error.code, error.status) if error else None
         if not self.proven:

@@ -18,7 +18,7 @@ from mcpfleet.gateway.mcp.catalogue_methods import Answer
 from mcpfleet.gateway.pipeline.call import Call
 from mcpfleet.gateway.pipeline.route import Route
 from mcpfleet.protocol import messages, revisions
-from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError
+from mcpfleet.protocol.errors import INTERNAL_ERROR, JsonRpcError
 from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
@@ -102,6 +102,6 @@ def explain(call: Call, failure: Failure, may_have_run: bool) -> Params:
     raise _not_ready(failure, 502 if may_have_run else 503)
 
 
-def _not_ready(failure: Failure, status: int = 503) -> RpcError:
+def _not_ready(failure: Failure, status: int = 503) -> JsonRpcError:
     """From 503 the operator knows that the request was not taken. Only it can redact, so nothing is cut."""
-    return RpcError(INTERNAL_ERROR, failure.message, {"reason": failure.reason}, status)
+    return JsonRpcError(INTERNAL_ERROR, failure.message, {"reason": failure.reason}, status)

@@ -37,7 +37,7 @@ _WRITE_ATTEMPTS = 5
 _ANSWER_FIELDS = ("code", "state", "iss", "error", "error_description")
 
 
-class _Consent(NamedTuple):
+class _BrowserOptions(NamedTuple):
     """How the person's browser is used."""
 
     host: str
@@ -93,7 +93,7 @@ async def login_command(
     """
     if client_secret and not client_id:
         raise click.UsageError("--client-secret needs --client-id.")
-    consent = _Consent(redirect_host, port, browser, timeout)
+    consent = _BrowserOptions(redirect_host, port, browser, timeout)
     try:
         if service := await _with_shared_login(client, namespace, name):
             registered = tokens.Client(id=client_id, secret=client_secret) if client_id else None
@@ -150,7 +150,7 @@ async def _ask_gateway(client: FleetClient, agent: str, name: str, action: str, 
 
 
 async def _log_in_personally(
-    client: FleetClient, namespace: str, name: str, scopes: Sequence[str], consent: _Consent
+    client: FleetClient, namespace: str, name: str, scopes: Sequence[str], consent: _BrowserOptions
 ) -> None:
     """The gateway exchanges the code, so the tokens never reach this machine."""
     async with consent.listening() as redirect:
@@ -170,7 +170,7 @@ async def _log_in_for_all(
     service: Object,
     registered: tokens.Client | None,
     scopes: Sequence[str],
-    consent: _Consent,
+    consent: _BrowserOptions,
 ) -> None:
     spec = McpServiceSpec.model_validate(service["spec"])
     namespace, name = service["metadata"]["namespace"], service["metadata"]["name"]

@@ -12,7 +12,13 @@ import aiohttp
 import msgspec
 
 from mcpfleet.apps.connect.session import GATEWAY_ERRORS, LISTS, LegacySession, pause
-from mcpfleet.protocol.errors import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, RpcError
+from mcpfleet.protocol.errors import (
+    HEADER_MISMATCH,
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    JsonRpcError,
+)
 from mcpfleet.protocol.messages import VERSION_KEY
 from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.sdk import errors
@@ -131,7 +137,7 @@ class StdioProxy:
         """Writes the response that `work` gives, or else its error, so that every request gets an answer."""
         try:
             response = await work()
-        except RpcError as error:  # A refusal with an HTTP error status may lack the request's id.
+        except JsonRpcError as error:  # A refusal with an HTTP error status may lack the request's id.
             response = RawMessage.build(id=message.envelope.id, error=error.body())
         except Exception as error:
             text = str(error) or repr(error)
@@ -158,7 +164,7 @@ class StdioProxy:
             response = await GatewayTransport(self._endpoint(headers | mirrored), self._write).forward(
                 message
             )
-        except RpcError as error:
+        except JsonRpcError as error:
             if error.code == HEADER_MISMATCH:
                 raise errors.RpcError(error.message, error.code) from None
             raise

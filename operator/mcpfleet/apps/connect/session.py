@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from mcpfleet.protocol.errors import RpcError, SessionLost
+from mcpfleet.protocol.errors import JsonRpcError, SessionLost
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.single_flight import SingleFlight
@@ -15,7 +15,7 @@ from mcpfleet.sdk._client.transport import GatewayEndpoint, GatewayTransport, Ra
 from mcpfleet.sdk.errors import McpFleetError
 from mcpfleet.upstream.transports.streamable_http import SESSION_HEADER
 
-GATEWAY_ERRORS = (McpFleetError, Failure, RpcError)
+GATEWAY_ERRORS = (McpFleetError, Failure, JsonRpcError)
 LISTS = ("tools", "prompts", "resources")
 
 
@@ -95,5 +95,5 @@ class LegacySession(GatewayEndpoint):
     async def _restore(self, *first: RawMessage) -> None:
         endpoint = GatewayEndpoint(self._send, self.headers)  # Unlike this one, it reopens no session.
         for message in [*first, *self._settings.values()]:
-            with suppress(RpcError):
+            with suppress(JsonRpcError):
                 await GatewayTransport(endpoint).forward(message)

@@ -16,7 +16,7 @@ import structlog
 from mcpfleet.api.login import login_command
 from mcpfleet.auth.oauth.login_secret import Claim, Conflict, LoginStore, StoredLogin
 from mcpfleet.auth.oauth.renewal import Renewing
-from mcpfleet.auth.oauth.tokens import Denied, TokenClient, require_available
+from mcpfleet.auth.oauth.tokens import GrantRefused, TokenClient, require_available
 from mcpfleet.auth.oauth.web import Web
 from mcpfleet.protocol.errors import NotTaken
 from mcpfleet.runtime.backoff import backoff
@@ -164,15 +164,15 @@ class LoginTokens(Renewing):
             token = await self._endpoint.request(web, login.token_url, "refresh_token", parameters)
             outcome = login.successor(token=token, rotates=token.refresh != login.token.refresh)
         except Failure as failure:
-            if isinstance(failure, Denied) and failure.code in self._final_errors:
+            if isinstance(failure, GrantRefused) and failure.code in self._final_errors:
                 outcome = login.successor(lapsed=True)
             elif isinstance(failure, NotTaken) or not login.rotates:
                 outcome = login.successor()
-                if isinstance(failure, Denied):
+                if isinstance(failure, GrantRefused):
                     advice = (
                         f"If that lasts, run {login_command(self._store.namespace, self._store.service)}."
                     )
-                    raise Denied(failure.code, f"{failure.message} {advice}") from None
+                    raise GrantRefused(failure.code, f"{failure.message} {advice}") from None
                 raise
             self._warn("login cannot be refreshed again", failure)
         finally:

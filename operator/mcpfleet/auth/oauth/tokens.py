@@ -70,7 +70,7 @@ class _Error(Private):
     error_description: str | None = None
 
 
-class Denied(NotTaken):
+class GrantRefused(NotTaken):
     """The authorization server said no, with an OAuth error `code`."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -90,7 +90,7 @@ def refusal(reply: Reply, what: str, hidden: tuple[str | None, ...] = ()) -> Fai
     text = f"{error.error}: {error.error_description}" if error.error_description else error.error
     for value in filter(None, hidden):
         text = text.replace(value, "[redacted]")
-    return Denied(error.error, f"{what} was refused ({excerpt(text)}).")
+    return GrantRefused(error.error, f"{what} was refused ({excerpt(text)}).")
 
 
 async def require_available(web: Web, url: str) -> None:
@@ -141,7 +141,7 @@ class TokenClient:
                     id_token=granted.id_token if self._openid else None,
                 )
             failure = refusal(reply, f"The token request to {bare(endpoint)}", hidden)
-            code = failure.code if isinstance(failure, Denied) else None
+            code = failure.code if isinstance(failure, GrantRefused) else None
             if reply.status != 401 and code not in _CLIENT_ERRORS:
                 raise failure
             failures.append(failure)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from mcpfleet.api import names
 from mcpfleet.api.class_merge import WrongVariables, merged
 from mcpfleet.api.service_class import McpServiceClassSpec, RolloutRate
-from mcpfleet.controller.classes.rollout import ClassVersion, Rollout
+from mcpfleet.controller.classes.rollout import ClassRollout, ClassVersion
 from mcpfleet.controller.resource import faults_of
 from mcpfleet.controller.workloads.workload import objects_at
 from mcpfleet.fleet.desired import AppliedClass, Blocked, Desired, Key
@@ -43,7 +43,7 @@ class Classes:
         self._queue = WorkQueue("roll out the class")
         self._classes: dict[str, Object] = {}
         self._parsed: dict[str, dict[int, McpServiceClassSpec | Blocked]] = {}
-        self._rollouts: dict[str, tuple[Rollout | None, str]] = {}
+        self._rollouts: dict[str, tuple[ClassRollout | None, str]] = {}
         """By the class's name, each with the resourceVersion of its ConfigMap."""
         self._members: dict[str, dict[str, Key]] = {}
         """The services of each class, by their uid."""
@@ -97,7 +97,7 @@ class Classes:
                 "Correct className, or ask an administrator to create it; it is used at once."
             )
             return Blocked("ClassNotFound", message)
-        rollout = self._rollout_of(name) or Rollout("", _version_of(body))
+        rollout = self._rollout_of(name) or ClassRollout("", _version_of(body))
         result = self._with_version(service, rollout.version_for(service.uid))
         if isinstance(result, Blocked):  # A service that cannot run its old version has no need to wait.
             result = self._with_version(service, rollout.current)
@@ -128,7 +128,7 @@ class Classes:
             if not informer.has_synced.is_set():
                 raise informer.error or KubeError(0, f"The {informer.kind.plural} have not been listed yet.")
 
-    def _rollout_of(self, name: str) -> Rollout | None:
+    def _rollout_of(self, name: str) -> ClassRollout | None:
         """The rollout of a deleted class does not apply to a new class of the same name."""
         rollout, body = self._rollouts.get(name, (None, ""))[0], self._classes.get(name)
         return rollout if rollout and body and rollout.class_uid == body["metadata"]["uid"] else None
@@ -149,7 +149,7 @@ class Classes:
         before = self._rollout_of(name)
         self._rollouts.pop(name, None)
         if body:
-            rollout = Rollout.decoded(body.get("binaryData", {}).get(_FIELD, ""))
+            rollout = ClassRollout.decoded(body.get("binaryData", {}).get(_FIELD, ""))
             self._rollouts[name] = rollout, body["metadata"]["resourceVersion"]
         after = self._rollout_of(name)
         self._queue.add(("", name))
@@ -165,7 +165,7 @@ class Classes:
         if not (body and services):
             return await self._store(name, None) if name in self._rollouts else None
         latest = _version_of(body)
-        rollout = stored or Rollout(body["metadata"]["uid"], latest)
+        rollout = stored or ClassRollout(body["metadata"]["uid"], latest)
         if latest.generation > rollout.current.generation:
             rollout = rollout.towards(latest, services)
         if rollout.waiting:
@@ -180,7 +180,7 @@ class Classes:
             await self._store(name, rollout)
         return None
 
-    async def _store(self, name: str, rollout: Rollout | None) -> None:
+    async def _store(self, name: str, rollout: ClassRollout | None) -> None:
         """Each write is conditional on the version that was read, so two leaders cannot both take a step."""
         where = self._installation.namespace, self._config_map(name)
         unchanged = {"resourceVersion": self._rollouts[name][1]} if name in self._rollouts else None
@@ -202,7 +202,7 @@ class Classes:
         return f"{self._installation.name}-rollout-{name}"
 
 
-def _generations(rollout: Rollout | None, uid: str) -> tuple[int, int] | None:
+def _generations(rollout: ClassRollout | None, uid: str) -> tuple[int, int] | None:
     """The two versions that a service may run."""
     return (rollout.version_for(uid).generation, rollout.current.generation) if rollout else None
 

@@ -40,7 +40,7 @@ _NOT_SEEN_BY_THE_SERVER = {
 }
 
 
-class _Record(msgspec.Struct):
+class _CatalogueRecord(msgspec.Struct):
     server_info: ServerInfo
     transport_type: TransportType
     lists: dict[str, list[bytes]]
@@ -69,7 +69,9 @@ class StoredCatalogues:
         if (packed := await self._read(uid, fingerprint)) is None:
             return None
         try:
-            record = msgspec.msgpack.decode(await asyncio.to_thread(zlib.decompress, packed), type=_Record)
+            record = msgspec.msgpack.decode(
+                await asyncio.to_thread(zlib.decompress, packed), type=_CatalogueRecord
+            )
             lists = {kind: await _entries(kind, record.lists.get(kind.method, [])) for kind in KINDS}
         except (msgspec.DecodeError, Unusable):  # Another version of the operator has stored it.
             return None
@@ -80,7 +82,7 @@ class StoredCatalogues:
         """Writes only if something else is stored. Raises `Failure` if it is too large."""
         assert snapshot.catalogue and snapshot.server_info and snapshot.transport_type
         lists = {kind.method: [it.source for it in snapshot.catalogue.of(kind).values()] for kind in KINDS}
-        record = _Record(snapshot.server_info, snapshot.transport_type, lists)
+        record = _CatalogueRecord(snapshot.server_info, snapshot.transport_type, lists)
         packed = await asyncio.to_thread(zlib.compress, msgspec.msgpack.encode(record))
         if len(packed) > MAX_STORED_BYTES:
             raise Failure(

@@ -16,7 +16,7 @@ from mcpfleet.controller.workloads.diagnosis import (
 from mcpfleet.controller.workloads.manifests import KINDS
 from mcpfleet.controller.workloads.observed import Observed
 from mcpfleet.controller.workloads.pod import Build
-from mcpfleet.controller.workloads.rollout import TERMS, Rollout, Terms, progress
+from mcpfleet.controller.workloads.rollout import TERMS, Rollout, RolloutSettings, progress
 from mcpfleet.controller.workloads.workload import PodSettings, Workload, token_digest
 from mcpfleet.controller.workloads.writer import WorkloadWriter
 from mcpfleet.fleet.desired import Blocked, Desired, Key
@@ -117,7 +117,10 @@ class Workloads:
         if not workload.rolling:
             self._rollouts.pop(key, None)
         elif workload.inputs is not None:
-            revision, terms = workload.revision(self._key, self._settings), Terms.of(workload, self._key)
+            revision, terms = (
+                workload.revision(self._key, self._settings),
+                RolloutSettings.of(workload, self._key),
+            )
             self._rollouts.setdefault(key, Rollout()).record(revision, terms, self._pods(key))
         return self._target(workload)
 

@@ -14,14 +14,14 @@ from mcpfleet.fleet.desired import Blocked
 from mcpfleet.kube.kinds import Object
 
 TERMS = f"{names.GROUP}/terms"
-"""On a Deployment: for each revision that has Pods, a keyed digest of its `Terms`."""
+"""On a Deployment: for each revision that has Pods, a keyed digest of its `RolloutSettings`."""
 READINESS_SECONDS = 8
 """How long a bridge that has tried to start its server may take to turn ready: two readiness probes."""
 
 _KEPT = "The previous Pod goes on serving."
 
 
-class Terms(NamedTuple):
+class RolloutSettings(NamedTuple):
     """How a revision's Pods are called, and what must be masked in their answers."""
 
     address: str
@@ -31,7 +31,7 @@ class Terms(NamedTuple):
     digest: str
 
     @classmethod
-    def of(cls, workload: Workload, key: bytes) -> "Terms":
+    def of(cls, workload: Workload, key: bytes) -> "RolloutSettings":
         spec = workload.spec
         reached = [workload.port, spec.path, spec.transport, dict(workload.headers), workload.activation]
         hidden = workload.secrets, workload.credentials
@@ -42,16 +42,16 @@ class Terms(NamedTuple):
 class Rollout:
     """One service's revisions, as this replica has seen them."""
 
-    _terms: dict[str, Terms] = field(default_factory=dict, repr=False)
+    _terms: dict[str, RolloutSettings] = field(default_factory=dict, repr=False)
     _started_at: dict[str, float] = field(default_factory=dict)
     """By Pod: when its bridge was first seen to be started but not ready."""
 
-    def record(self, revision: str, terms: Terms, pods: list[Object]) -> None:
+    def record(self, revision: str, terms: RolloutSettings, pods: list[Object]) -> None:
         live = set(map(revision_of, pods))
         self._terms = {it: known for it, known in self._terms.items() if it in live} | {revision: terms}
 
     @property
-    def revisions(self) -> list[Terms]:
+    def revisions(self) -> list[RolloutSettings]:
         return list(self._terms.values())
 
     def can_call(self, pod: Object, revision: str, deployment: Object | None) -> bool:

@@ -17,7 +17,7 @@ from mcpfleet.fleet.supervisor.capability_sessions import CapabilitySessions
 from mcpfleet.fleet.supervisor.connector import terms_of
 from mcpfleet.fleet.supervisor.failed_calls import FailedCalls
 from mcpfleet.protocol import capabilities
-from mcpfleet.protocol.errors import InsufficientScope, NotTaken, RpcError, Throttled
+from mcpfleet.protocol.errors import InsufficientScope, JsonRpcError, NotTaken, Throttled
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.budget import Reservation
 from mcpfleet.runtime.failure import Failure
@@ -234,7 +234,7 @@ class PersonalBackend(SharedBackend):
         self._users += 1
         try:
             yield
-        except (LoginNeeded, Throttled, RpcError):
+        except (LoginNeeded, Throttled, JsonRpcError):
             raise
         except InsufficientScope as failure:
             raise LoginNeeded(failure.reason, failure.scopes) from None

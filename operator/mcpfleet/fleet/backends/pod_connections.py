@@ -21,7 +21,7 @@ from mcpfleet.fleet.supervisor.cataloguer import PROBES_PER_REREAD
 from mcpfleet.fleet.supervisor.connector import terms_of
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
 from mcpfleet.protocol import messages, tasks
-from mcpfleet.protocol.errors import NotTaken, RpcError, Throttled
+from mcpfleet.protocol.errors import JsonRpcError, NotTaken, Throttled
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.budget import Reservation
 from mcpfleet.runtime.failure import Failure
@@ -101,8 +101,8 @@ class PodConnections:
         except NotTaken:
             pod.close()
             return None
-        except (RpcError, Failure) as error:
-            if not isinstance(error, RpcError | Throttled):
+        except (JsonRpcError, Failure) as error:
+            if not isinstance(error, JsonRpcError | Throttled):
                 pod.lists = None
             self._supervisor.call_errored(None, error, call.account)
             raise

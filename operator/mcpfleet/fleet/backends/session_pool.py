@@ -11,7 +11,7 @@ from typing import Any
 from mcpfleet.fleet.backends.base import BackendCall, send
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
 from mcpfleet.protocol import capabilities
-from mcpfleet.protocol.errors import NotTaken, RpcError, SessionLost, Throttled
+from mcpfleet.protocol.errors import JsonRpcError, NotTaken, SessionLost, Throttled
 from mcpfleet.protocol.messages import Fields, encode
 from mcpfleet.protocol.versions import MODERN_VERSIONS
 from mcpfleet.runtime.failure import Failure
@@ -44,7 +44,7 @@ class CallerBackend:
     async def call(self, call: BackendCall) -> Fields:
         try:
             result = await send(self.connection, call)
-        except (RpcError, Failure) as error:
+        except (JsonRpcError, Failure) as error:
             # A failed DNS look-up or a refused socket says nothing about the session.
             ended = isinstance(error, SessionLost) or self.connection.transport.failure
             if not (ended and isinstance(error, NotTaken)):

@@ -12,7 +12,7 @@ from mcpfleet.fleet.redaction import Redactor
 from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.supervisor.diagnosis import Step, diagnose
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
-from mcpfleet.protocol.errors import RpcError, SessionLost, WrongEndpoint
+from mcpfleet.protocol.errors import JsonRpcError, SessionLost, WrongEndpoint
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
@@ -124,7 +124,7 @@ class SharedBackend:
         reply = send(session, call)
         try:
             result = await reply
-        except RpcError as error:
+        except JsonRpcError as error:
             supervisor.call_errored(connection, error, call.account)
             raise
         except Failure as failure:

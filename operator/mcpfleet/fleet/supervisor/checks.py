@@ -3,8 +3,8 @@
 import asyncio
 from time import monotonic
 
-from mcpfleet.api.spec import Health, HealthCall, McpServiceSpec
-from mcpfleet.protocol.errors import RpcError, SessionLost, Throttled, excerpt
+from mcpfleet.api.spec import HealthCall, HealthSettings, McpServiceSpec
+from mcpfleet.protocol.errors import JsonRpcError, SessionLost, Throttled, excerpt
 from mcpfleet.protocol.messages import value
 from mcpfleet.runtime.budget import Reservation
 from mcpfleet.runtime.failure import Failure
@@ -13,7 +13,7 @@ from mcpfleet.upstream.connection import Connection
 from mcpfleet.upstream.entries import KINDS, TOOLS, Entry
 
 
-async def probe(connection: Connection, health: Health, catalogue: Catalogue | None) -> float:
+async def probe(connection: Connection, health: HealthSettings, catalogue: Catalogue | None) -> float:
     """Sends the probe or `health.call`, and returns the milliseconds that it took. Raises `Failure`."""
     try:
         if health.call is None:
@@ -25,7 +25,7 @@ async def probe(connection: Connection, health: Health, catalogue: Catalogue | N
     except TimeoutError:
         fix = "See if it is stuck, or raise spec.health.timeout."
         raise Failure("Timeout", f"No answer to a check in {health.timeout:g} s. {fix}") from None
-    except RpcError as error:
+    except JsonRpcError as error:
         message = "The tool in spec.health.call failed. Check what it depends on."
         raise Failure("HealthCallFailed", f"{message} It said: {excerpt(error.message)}") from None
 
@@ -37,7 +37,7 @@ async def _call(connection: Connection, call: HealthCall, catalogue: Catalogue |
     result = await connection.transport.request("tools/call", params, headers)
     if value(result, "isError") or value(result, "resultType") == "input_required":
         blocks = value(result, "content", list[dict[str, object]]) or []
-        raise RpcError(0, " ".join(str(block.get("text", "")) for block in blocks[:5]))
+        raise JsonRpcError(0, " ".join(str(block.get("text", "")) for block in blocks[:5]))
 
 
 async def confirm_session(connection: Connection, timeout: float) -> None:
@@ -47,7 +47,7 @@ async def confirm_session(connection: Connection, timeout: float) -> None:
             await connection.transport.request("tools/list", {})
     except (TimeoutError, Throttled):
         return
-    except (RpcError, Failure):
+    except (JsonRpcError, Failure):
         raise SessionLost from None
 
 

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from time import monotonic
 
 from mcpfleet.protocol import errors
-from mcpfleet.protocol.errors import RpcError, WrongEndpoint
+from mcpfleet.protocol.errors import JsonRpcError, WrongEndpoint
 from mcpfleet.runtime.failure import Failure
 
 RUN = 3
@@ -32,7 +32,7 @@ class Layer(Enum):
     TRANSPORT = auto()
 
     @classmethod
-    def of(cls, error: RpcError | Failure) -> "Layer":
+    def of(cls, error: JsonRpcError | Failure) -> "Layer":
         if isinstance(error, WrongEndpoint):
             return cls.SESSION
         if isinstance(error, Failure):
@@ -84,7 +84,7 @@ class FailedCalls:
         if self.total or self._suspicious:
             self.clear()
 
-    def failed(self, caller: str, error: RpcError | Failure) -> bool:
+    def failed(self, caller: str, error: JsonRpcError | Failure) -> bool:
         """Counts a failure. Returns True, once in a run, when a new handshake is worth trying."""
         self.total += 1
         if (layer := Layer.of(error)) is Layer.REQUEST:

@@ -17,7 +17,7 @@ from mcpfleet.fleet.supervisor.connector import Connector, check_settings
 from mcpfleet.fleet.supervisor.failed_calls import RUN, FailedCalls, Layer
 from mcpfleet.health.machine import CANNOT_WORK
 from mcpfleet.health.tracker import SCALED_TO_ZERO, SCALING_UP, Health
-from mcpfleet.protocol.errors import NotTaken, RpcError, SessionLost, Throttled, excerpt
+from mcpfleet.protocol.errors import JsonRpcError, NotTaken, SessionLost, Throttled, excerpt
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
@@ -211,7 +211,7 @@ class Supervisor:
             self.publish()
 
     def call_errored(
-        self, connection: Connection | None, error: RpcError | Failure, caller: str = ""
+        self, connection: Connection | None, error: JsonRpcError | Failure, caller: str = ""
     ) -> None:
         """Counts a call that got a JSON-RPC error, or that failed and will not be sent again."""
         if isinstance(error, Throttled) or not self._counts(connection):  # A throttle is that caller's alone.

@@ -28,7 +28,7 @@ from mcpfleet.gateway.tasks.methods import LEGACY_METHODS, MODERN_METHODS, TaskM
 from mcpfleet.gateway.tasks.notifications import RELAYED
 from mcpfleet.net.http_request import Response
 from mcpfleet.protocol import apps, messages
-from mcpfleet.protocol.errors import METHOD_NOT_FOUND, RpcError
+from mcpfleet.protocol.errors import METHOD_NOT_FOUND, JsonRpcError
 from mcpfleet.protocol.messages import LOG_LEVELS, Params, value
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import KINDS
@@ -92,7 +92,7 @@ class Endpoint:
         self._legacy_methods |= dict.fromkeys(LEGACY_METHODS, tasks.serve)
 
     def answer(self, context: RequestContext) -> Awaitable[Answer]:
-        """Raises `RpcError` or `Refused`."""
+        """Raises `JsonRpcError` or `Refused`."""
         if context.http.method != "POST":
             self._open_session(context)
             return self._follow(context) if context.http.method == "GET" else self._end_session(context)
@@ -107,7 +107,7 @@ class Endpoint:
             if "extensions" in context.capabilities and apps.is_declared(context.capabilities):
                 handler = partial(self._for_app_host, handler)
             return _with_own_catalogues(handler, context) if context.directory.people else handler(context)
-        raise RpcError(METHOD_NOT_FOUND, f"There is no method {context.method[:100]!r} in this revision.")
+        raise JsonRpcError(METHOD_NOT_FOUND, f"There is no method {context.method[:100]!r} in this revision.")
 
     async def _take(self, context: RequestContext) -> Answer:
         """A notification, or the answer to an input request."""
@@ -135,7 +135,7 @@ class Endpoint:
     async def _complete(self, context: RequestContext) -> Answer:
         try:
             return await self._pipeline.serve(context)
-        except RpcError as error:
+        except JsonRpcError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
         return {"completion": {"values": []}}  # We offer completions, whichever servers do.

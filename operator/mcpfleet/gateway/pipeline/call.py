@@ -14,7 +14,7 @@ from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.pipeline.route import Route
 from mcpfleet.gateway.ports import Approval
 from mcpfleet.net.http_request import Response
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import Fields, Params
 from mcpfleet.runtime.failure import Failure
 
@@ -72,7 +72,7 @@ class Result:
 class Refusal:
     """The call has no result. The error is ours or the server's."""
 
-    error: Failure | RpcError
+    error: Failure | JsonRpcError
     may_have_run: bool = False
     from_server: bool = False
 
@@ -111,7 +111,7 @@ class Stage:
     def enter(self, call: Call) -> Awaitable[Outcome | None] | None:
         """None lets the call go on. A stage that must wait returns an awaitable.
 
-        To refuse the call, it raises `Failure` or `RpcError`.
+        To refuse the call, it raises `Failure` or `JsonRpcError`.
         """
         raise NotImplementedError
 

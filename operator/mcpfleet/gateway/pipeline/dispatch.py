@@ -19,7 +19,7 @@ from mcpfleet.gateway.pipeline.suspended import SuspendedCalls
 from mcpfleet.gateway.pipeline.tickets import Tickets
 from mcpfleet.gateway.sessions import SessionStates
 from mcpfleet.protocol import input_requests
-from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError, Throttled
+from mcpfleet.protocol.errors import INTERNAL_ERROR, JsonRpcError, Throttled
 from mcpfleet.protocol.messages import LOG_LEVEL_KEY, Fields, Params, as_fields, encode, value
 from mcpfleet.runtime.coalesced_timer import CoalescedTimer
 from mcpfleet.runtime.deadline import within
@@ -125,7 +125,7 @@ class Dispatcher:
         if ticket.replica != self.tickets.replica:
             return ticket.replica
         if (request := self._suspended.take(ticket.key, InputRequest)) and not request.answer.done():
-            given = RpcError.parse(message.error) if message.error else as_fields(message.result)
+            given = JsonRpcError.parse(message.error) if message.error else as_fields(message.result)
             request.answer.set_result(given)
         return None
 
@@ -136,7 +136,7 @@ class Dispatcher:
                 return Result(result)
             for method, params in input_requests.requests_in(result).values():
                 input_requests.require(call.context.capabilities, method, params)
-        except (Failure, RpcError) as error:
+        except (Failure, JsonRpcError) as error:
             return Refusal(error, exchange.deliveries > 0, isinstance(error, ServerError | Throttled))
         if "requestState" in result:
             result["requestState"] = self.tickets.state(call, server_state=bytes(result["requestState"]))
@@ -158,5 +158,5 @@ class Dispatcher:
             encode({"jsonrpc": "2.0", "id": ticket, "method": request.method, "params": params})
         ):
             message = "The caller is not reading its event stream, so it cannot be asked."
-            raise RpcError(INTERNAL_ERROR, message)
+            raise JsonRpcError(INTERNAL_ERROR, message)
         self._suspended.add(request.answer, request, key)

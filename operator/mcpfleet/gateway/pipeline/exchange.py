@@ -14,7 +14,7 @@ from mcpfleet.gateway.pipeline.filter import Filter
 from mcpfleet.gateway.pipeline.links import Links, may_have_links
 from mcpfleet.gateway.pipeline.route import PARAMS
 from mcpfleet.protocol import errors, input_requests, messages, tasks
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import Fields, Params, is_wanted
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.coalesced_timer import CoalescedTimer
@@ -28,10 +28,10 @@ _PATIENCE_SECONDS = 5
 class InputRequest(NamedTuple):
     method: str
     params: Fields
-    answer: asyncio.Future[Fields | RpcError]
+    answer: asyncio.Future[Fields | JsonRpcError]
 
 
-class ServerError(RpcError):
+class ServerError(JsonRpcError):
     """A JSON-RPC error that the server sent, after filtering."""
 
 
@@ -70,7 +70,7 @@ class Exchange:
             self._params["requestState"] = Raw(call.server_state)
 
     async def run(self) -> Fields:
-        """The filtered result. Raises `Failure` or `RpcError`."""
+        """The filtered result. Raises `Failure` or `JsonRpcError`."""
         call = self.call
         try:
             async with self._deadline.start():
@@ -84,7 +84,7 @@ class Exchange:
             self._deadline.stop()
             for request in self.input_requests.values():
                 if not request.answer.done():
-                    request.answer.set_result(RpcError(errors.INTERNAL_ERROR, "The call has ended."))
+                    request.answer.set_result(JsonRpcError(errors.INTERNAL_ERROR, "The call has ended."))
         result = self.filter.result(result)
         if may_have_links(result):
             result = await self._links.readable(result, self.listener, call.service)
@@ -97,7 +97,7 @@ class Exchange:
         call = self.call
         try:
             result = await call.backend.call(self)
-        except RpcError as error:
+        except JsonRpcError as error:
             raise self._as_seen(error) from None
         if "resultType" in result and (call.approver or not call.context.modern):
             return await legacy_rounds.complete(result, self)
@@ -109,10 +109,10 @@ class Exchange:
         self._params = {key: item for key, item in (self._params | again).items() if item or key not in again}
         try:
             return await self.call.backend.call(self)
-        except RpcError as error:
+        except JsonRpcError as error:
             raise self._as_seen(error) from None
 
-    def _as_seen(self, error: RpcError) -> RpcError:
+    def _as_seen(self, error: JsonRpcError) -> JsonRpcError:
         if not self.deliveries:
             return error  # `prepare` refused it.
         shown = self.filter.error(error)
@@ -192,12 +192,12 @@ class Exchange:
         input_requests.require(self.capabilities, method, params)
         tell, full = self.on_input_request, len(self.input_requests) >= MAX_OPEN_INPUT_REQUESTS
         if not tell or full or not self._deadline.running:
-            raise RpcError(errors.INVALID_REQUEST, "This call can take no further question.")
+            raise JsonRpcError(errors.INVALID_REQUEST, "This call can take no further question.")
         try:
             params = self.filter.params(params)
             self.budget.check(size := sum(map(len, params.values())))
         except Failure as failure:
-            raise RpcError(errors.INVALID_REQUEST, failure.message) from None
+            raise JsonRpcError(errors.INVALID_REQUEST, failure.message) from None
         if not self.input_requests:
             self._deadline.pause()
         self._asked += 1
@@ -213,6 +213,6 @@ class Exchange:
             del self.input_requests[key]
             if not self.input_requests:
                 self._deadline.resume()
-        if isinstance(answer, RpcError):
+        if isinstance(answer, JsonRpcError):
             raise answer
         return answer

@@ -5,7 +5,7 @@ import msgspec
 from mcpfleet.fleet.masking.masker import Masker
 from mcpfleet.fleet.service import Service
 from mcpfleet.protocol import errors, input_requests
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import Fields, encode
 from mcpfleet.runtime.failure import Failure
 
@@ -37,16 +37,16 @@ class Filter:
             fields = masker.fields(fields)
         return fields
 
-    def error(self, error: RpcError) -> RpcError:
+    def error(self, error: JsonRpcError) -> JsonRpcError:
         try:
             body = given = encode(error.body())
         except RecursionError:  # It was decoded on a shallower stack.
             raise Failure("InvalidReply", "The reply is nested too deeply.") from None
         for masker in self._maskers():
             body = masker.json(body)
-        shown = error if body is given else RpcError.parse(msgspec.json.decode(body))
+        shown = error if body is given else JsonRpcError.parse(msgspec.json.decode(body))
         code = errors.INTERNAL_ERROR if error.code in _ABOUT_OUR_TRANSPORT else error.code
-        return RpcError(code, shown.message, shown.data)
+        return JsonRpcError(code, shown.message, shown.data)
 
     def _maskers(self) -> tuple[Masker, ...]:
         before, now = self._when_sent, self._backend.redactor.masker

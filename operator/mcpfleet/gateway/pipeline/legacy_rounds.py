@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from mcpfleet.fleet.backends.base import BackendCall, headers_for_a_bridge
 from mcpfleet.protocol import input_requests
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import Fields, Params
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.deadline import within
@@ -61,7 +61,7 @@ def _bridge_holding(call: Repeatable) -> Connection | None:
 async def _answer(call: Repeatable, method: str, params: Fields) -> Params:
     try:
         return await call.ask(method, params)
-    except RpcError as error:
+    except JsonRpcError as error:
         if not _bridge_holding(call):
             raise
         return {input_requests.REFUSED: error.body()}
@@ -69,7 +69,7 @@ async def _answer(call: Repeatable, method: str, params: Fields) -> Params:
 
 async def _withdraw(bridge: Connection, call: Repeatable, state: Raw) -> None:
     """Tells the bridge that the caller has left, so that it cancels the server's call."""
-    with suppress(Failure, RpcError, TimeoutError):
+    with suppress(Failure, JsonRpcError, TimeoutError):
         sent, headers = call.prepare(bridge)
         params = {key: sent[key] for key in sent.keys() & {"name", "uri"}}
         params |= {"requestState": state, "_meta": {input_requests.WITHDRAWN: True}}

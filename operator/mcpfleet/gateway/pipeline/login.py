@@ -16,7 +16,7 @@ from mcpfleet.gateway.login_links import LoginLinks
 from mcpfleet.gateway.pipeline import refusals, route
 from mcpfleet.gateway.pipeline.call import Call, Outcome, Result, Stage
 from mcpfleet.gateway.pipeline.deadline import Overdue
-from mcpfleet.protocol.errors import INTERNAL_ERROR, URL_ELICITATION_REQUIRED, RpcError
+from mcpfleet.protocol.errors import INTERNAL_ERROR, URL_ELICITATION_REQUIRED, JsonRpcError
 from mcpfleet.protocol.messages import Fields, Params, encode, value
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
@@ -74,7 +74,7 @@ class RequireLogin(Stage):
         return None
 
     def ask(self, call: Call, needed: LoginNeeded, may_have_run: bool) -> Params:
-        """Gives the link by URL elicitation or in a result. For other errors it raises `RpcError`."""
+        """Gives the link by URL elicitation or in a result. For other errors it raises `JsonRpcError`."""
         context, service = call.context, call.service
         url = self._links.link(service, context.caller.username, needed.scopes)
         command = login_command(service.namespace, service.name, needed.scopes)
@@ -90,9 +90,9 @@ class RequireLogin(Stage):
                 wanted = {INPUT_KEY: {"method": "elicitation/create", "params": request}}
                 return {"resultType": "input_required", "inputRequests": wanted}
             elicitations = [request | {"elicitationId": secrets.token_hex(12)}]
-            raise RpcError(URL_ELICITATION_REQUIRED, message, {"elicitations": elicitations})
+            raise JsonRpcError(URL_ELICITATION_REQUIRED, message, {"elicitations": elicitations})
         facts = {"reason": needed.reason, "state": service.health.state, "retryAfter": None}
-        error = RpcError(INTERNAL_ERROR, message, facts | {"mayHaveRun": may_have_run, "url": url})
+        error = JsonRpcError(INTERNAL_ERROR, message, facts | {"mayHaveRun": may_have_run, "url": url})
         return refusals.as_result(call, error)
 
 

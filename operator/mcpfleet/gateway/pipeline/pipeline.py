@@ -44,11 +44,11 @@ from mcpfleet.gateway.pipeline.resume import Resume
 from mcpfleet.gateway.pipeline.suspended import SuspendedCalls
 from mcpfleet.gateway.ports import Refused
 from mcpfleet.net.http_request import Response
-from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError
+from mcpfleet.protocol.errors import INTERNAL_ERROR, JsonRpcError
 from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.failure import Failure
 
-_CRASHED = Refusal(RpcError(INTERNAL_ERROR, "The gateway failed."), may_have_run=True, from_server=True)
+_CRASHED = Refusal(JsonRpcError(INTERNAL_ERROR, "The gateway failed."), may_have_run=True, from_server=True)
 
 
 class PipelineParts(NamedTuple):
@@ -92,11 +92,11 @@ class Pipeline:
         self.cancellations = Cancellations(peers)
 
     async def serve(self, context: RequestContext) -> Params | Response:
-        """The result, or a whole response. Raises `RpcError`."""
+        """The result, or a whole response. Raises `JsonRpcError`."""
         began, context.recorded = monotonic(), True
         try:
             call = Call(context, self._resolve(context), began)
-        except RpcError as error:
+        except JsonRpcError as error:
             self._recorder.record(context, None, began, None, Refusal(error))
             raise
         trace = self._recorder.trace(call)
@@ -114,7 +114,7 @@ class Pipeline:
                 entered.append(stage)
             else:
                 outcome = await self._dispatcher.dispatch(call, trace)
-        except (Failure, RpcError) as error:
+        except (Failure, JsonRpcError) as error:
             outcome = Refusal(error)
         except asyncio.CancelledError:
             outcome = None if call.forwarded else Cancelled()

@@ -13,7 +13,7 @@ from mcpfleet.gateway.pipeline.deadline import Overdue
 from mcpfleet.gateway.pipeline.refusals import Denied
 from mcpfleet.gateway.pipeline.route import Route, Unroutable
 from mcpfleet.gateway.ports import Approval, Audit, AuditLine, Caller, Span, Tracer
-from mcpfleet.protocol.errors import RpcError, Throttled
+from mcpfleet.protocol.errors import JsonRpcError, Throttled
 from mcpfleet.protocol.messages import has_failed
 
 _TRACE_KEYS = ("traceparent", "tracestate", "baggage")
@@ -113,7 +113,7 @@ def _describe(outcome: Outcome) -> tuple[str, str | int | None]:
     match outcome.error:
         case Unroutable() | Denied() | LoginNeeded() as error:
             return "refused", error.reason
-        case RpcError() as error:
+        case JsonRpcError() as error:
             return "error" if outcome.from_server else "refused", error.code
         case Throttled() as failure:
             return "throttled", failure.reason

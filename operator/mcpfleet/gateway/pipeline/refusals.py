@@ -9,7 +9,7 @@ from mcpfleet.fleet.backends.session_pool import StateLost
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.pipeline.call import Call
 from mcpfleet.gateway.pipeline.deadline import Overdue
-from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError, Throttled
+from mcpfleet.protocol.errors import INTERNAL_ERROR, JsonRpcError, Throttled
 from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.failure import Failure
 
@@ -38,7 +38,7 @@ def explain(call: Call, failure: Failure, may_have_run: bool) -> Params:
     return as_result(call, error_for(call.service, failure, may_have_run))
 
 
-def as_result(call: Call, error: RpcError) -> Params:
+def as_result(call: Call, error: JsonRpcError) -> Params:
     """A tool's error result, which clients show to a model. For other methods it raises the error."""
     if call.context.method != "tools/call":
         raise error from None
@@ -49,12 +49,12 @@ def as_result(call: Call, error: RpcError) -> Params:
     }
 
 
-def error_for(service: Service, failure: Failure, may_have_run: bool) -> RpcError:
+def error_for(service: Service, failure: Failure, may_have_run: bool) -> JsonRpcError:
     health = service.health
     if isinstance(failure, Denied):
         facts = {"reason": failure.reason, "state": health.state, "retryAfter": None, "mayHaveRun": False}
         message = f"The call to the service {service.name} was not run ({failure.reason}). {failure.message}"
-        return RpcError(
+        return JsonRpcError(
             INTERNAL_ERROR, message, facts | ({"approval": failure.approval} if failure.approval else {})
         )
     retry_after = None
@@ -80,7 +80,7 @@ def error_for(service: Service, failure: Failure, may_have_run: bool) -> RpcErro
         "state": health.state,
         "retryAfter": retry_after and round(retry_after, 3),
     }
-    return RpcError(INTERNAL_ERROR, " ".join(sentences), data | {"mayHaveRun": may_have_run})
+    return JsonRpcError(INTERNAL_ERROR, " ".join(sentences), data | {"mayHaveRun": may_have_run})
 
 
 def _cause(service: Service, failure: Failure) -> str:

@@ -9,7 +9,7 @@ from mcpfleet.fleet.directory import Unresolved
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import MAX_NAME_LENGTH, RequestContext, invalid
 from mcpfleet.gateway.pipeline.deadline import Overdue
-from mcpfleet.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
+from mcpfleet.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, JsonRpcError
 from mcpfleet.protocol.messages import Params, value
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import PROMPTS, TOOLS, Entry, ListKind
@@ -23,7 +23,7 @@ PARAMS = {
 }
 
 
-class Unroutable(RpcError):
+class Unroutable(JsonRpcError):
     """The request names nothing that its caller can use, or several things."""
 
     def __init__(self, unresolved: Unresolved, context: RequestContext) -> None:
@@ -78,7 +78,7 @@ class Route:
 
 
 def resolve(context: RequestContext) -> Route:
-    """Raises `RpcError`."""
+    """Raises `JsonRpcError`."""
     try:
         return _look_up(context)
     except Unresolved as unresolved:
@@ -144,5 +144,5 @@ def _mirrored_arguments(entry: Entry, context: RequestContext) -> dict[str, Any]
         and not context.selection.search
         and (wrong := validate_mcp_param_headers(schema, arguments, context.headers))
     ):
-        raise RpcError(wrong.code, wrong.message, status=400)
+        raise JsonRpcError(wrong.code, wrong.message, status=400)
     return arguments

@@ -20,7 +20,7 @@ from mcpfleet.gateway.tasks.task import LIFETIME, Task, TaskId
 from mcpfleet.gateway.tasks.waiting import result_of
 from mcpfleet.protocol import input_requests, messages, revisions, tasks
 from mcpfleet.protocol.capabilities import relayed
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import Fields, Params, value
 from mcpfleet.protocol.tasks import raw
 from mcpfleet.runtime.budget import OverBudget
@@ -201,12 +201,12 @@ class _TaskExchange(Exchange):
             assert self.connection
             self.connection.transport.spawn(_cancel(server))
             raise
-        except RpcError as error:
+        except JsonRpcError as error:
             raise ServerError(error.code, error.message, error.data) from None
         finally:
             await server.close()
 
 
 async def _cancel(server: ServerTask) -> None:
-    with suppress(Failure, RpcError):
+    with suppress(Failure, JsonRpcError):
         await server.cancel()

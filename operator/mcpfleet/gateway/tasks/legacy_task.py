@@ -10,7 +10,13 @@ from mcpfleet.gateway.pipeline.deadline import Overdue
 from mcpfleet.gateway.pipeline.exchange import MAX_OPEN_INPUT_REQUESTS, InputRequest
 from mcpfleet.gateway.tasks.server_tasks import Creator, ServerTask, TaskLost
 from mcpfleet.protocol import input_requests, tasks
-from mcpfleet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError, SessionLost
+from mcpfleet.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    JsonRpcError,
+    SessionLost,
+)
 from mcpfleet.protocol.messages import Fields, Params
 from mcpfleet.protocol.tasks import raw, status_of
 from mcpfleet.runtime.deadline import within
@@ -47,14 +53,14 @@ class LegacyTask(ServerTask):
             self._transport.tasks.remove(self.id)
         for request in self._asked.values():
             if not request.answer.done():
-                request.answer.set_result(RpcError(INTERNAL_ERROR, "The task has ended."))
+                request.answer.set_result(JsonRpcError(INTERNAL_ERROR, "The task has ended."))
         await super().close()
         self._fetching = None
 
     async def _read(self) -> Fields:
         try:
             state = tasks.as_modern(await self._request("tasks/get"))
-        except RpcError as error:
+        except JsonRpcError as error:
             if error.code != INVALID_PARAMS or not self._fetching:
                 raise
             # A server may forget a task as soon as it has given the result.
@@ -95,7 +101,7 @@ class LegacyTask(ServerTask):
     async def _outcome(self) -> Fields:
         try:
             result = await self._request("tasks/result", timed=False)
-        except RpcError as error:
+        except JsonRpcError as error:
             outcome = {"error": raw(error.body())}
         else:
             outcome = {"result": raw(tasks.with_meta(result, tasks.RELATED_KEY, None))}
@@ -122,12 +128,12 @@ class LegacyTask(ServerTask):
     async def ask(self, method: str, params: Fields) -> Fields:
         input_requests.require(self.creator.capabilities, method, params)
         if len(self._asked) >= MAX_OPEN_INPUT_REQUESTS:
-            raise RpcError(INVALID_REQUEST, "This task can take no further input request.")
+            raise JsonRpcError(INVALID_REQUEST, "This task can take no further input request.")
         try:
             params = tasks.with_meta(self._filter.params(params), tasks.RELATED_KEY, None)
             self.creator.budget.check(size := sum(map(len, params.values())))
         except Failure as failure:
-            raise RpcError(INVALID_REQUEST, failure.message) from None
+            raise JsonRpcError(INVALID_REQUEST, failure.message) from None
         key = next(self._keys)
         request = self._asked[key] = InputRequest(method, params, asyncio.get_running_loop().create_future())
         self._note_change()
@@ -136,7 +142,7 @@ class LegacyTask(ServerTask):
                 answer = await request.answer
         finally:
             del self._asked[key]
-        if isinstance(answer, RpcError):
+        if isinstance(answer, JsonRpcError):
             raise answer
         return answer
 

@@ -20,7 +20,7 @@ from mcpfleet.gateway.tasks.task import Task, TaskId
 from mcpfleet.gateway.tasks.waiting import outcome_of, result_of
 from mcpfleet.net.http_request import Response
 from mcpfleet.protocol import input_requests, tasks
-from mcpfleet.protocol.errors import INVALID_PARAMS, RpcError
+from mcpfleet.protocol.errors import INVALID_PARAMS, JsonRpcError
 from mcpfleet.protocol.messages import Fields, Params, value
 from mcpfleet.protocol.tasks import raw, status_of
 from mcpfleet.runtime.failure import Failure
@@ -63,7 +63,7 @@ class TaskMethods:
             task = task or await self._adopt(context, task_id, handle, service)
             outcome = Result(result := await self._handlers[context.method](context, task))
             return result
-        except RpcError as error:
+        except JsonRpcError as error:
             outcome = Refusal(error, from_server=error.code != INVALID_PARAMS)
             raise
         except Failure as failure:
@@ -92,7 +92,7 @@ class TaskMethods:
         tasks.require_extension(context.capabilities)
         live, agreed = await self._peers.forwarder.peers(), set()
         for task_id in task_ids:
-            with suppress(RpcError, Failure):
+            with suppress(JsonRpcError, Failure):
                 handle, service = self._open(context, task_id)
                 if not self._registry.get(context.namespace, task_id) and handle.replica not in live:
                     await self._adopt(context, task_id, handle, service)
@@ -137,7 +137,7 @@ class TaskMethods:
             request = InputRequest(method, tasks.with_meta(params, tasks.RELATED_KEY, related), future)
             self._dispatcher.put_on_the_stream(context, request)
             answer = await request.answer
-            if isinstance(answer, RpcError):
+            if isinstance(answer, JsonRpcError):
                 raise answer
             return tasks.with_meta(answer, tasks.RELATED_KEY, None)
 
@@ -167,7 +167,7 @@ class TaskMethods:
         if task.server and not task.finished:
             try:
                 await task.server.cancel()
-            except RpcError:
+            except JsonRpcError:
                 # A legacy server refuses for a task that has just ended, which the extension acknowledges.
                 if not context.modern or status_of(await task.state()) not in tasks.TERMINAL:
                     raise

@@ -10,7 +10,7 @@ from mcpfleet.fleet.registry import Fleet
 from mcpfleet.gateway.pipeline.refusals import Denied
 from mcpfleet.gateway.tasks.server_tasks import LONGEST_POLL, ServerTask
 from mcpfleet.gateway.tasks.task import Task
-from mcpfleet.protocol.errors import INVALID_PARAMS, RpcError
+from mcpfleet.protocol.errors import INVALID_PARAMS, JsonRpcError
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.tasks import TaskSet
 
@@ -76,7 +76,7 @@ class TaskRegistry:
             try:
                 with suppress(Failure):  # The server may come back with the task.
                     await task.state()
-            except RpcError as error:
+            except JsonRpcError as error:
                 if error.code == INVALID_PARAMS:  # The server has forgotten it.
                     task.expires = 0
 

@@ -15,7 +15,7 @@ from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.pipeline.deadline import Overdue
 from mcpfleet.gateway.pipeline.filter import Filter
 from mcpfleet.protocol import input_requests, messages, tasks
-from mcpfleet.protocol.errors import INVALID_REQUEST, RpcError
+from mcpfleet.protocol.errors import INVALID_REQUEST, JsonRpcError
 from mcpfleet.protocol.messages import Fields, Params, value
 from mcpfleet.protocol.tasks import raw
 from mcpfleet.runtime.budget import Budget
@@ -43,7 +43,7 @@ class Creator:
 
 
 class ServerTask(ABC):
-    """Its methods raise `Failure`, or the server's `RpcError`. What they give has been masked."""
+    """Its methods raise `Failure`, or the server's `JsonRpcError`. What they give has been masked."""
 
     on_message: Callable[[str, Fields], None] | None = None
     """Gets the task's progress and log messages."""
@@ -95,7 +95,7 @@ class ServerTask(ABC):
             )
         except TimeoutError:
             raise Overdue(f"It did not answer {method} within {seconds:g} s.") from None
-        except RpcError as error:
+        except JsonRpcError as error:
             raise self._filter.error(error) from None
         self.creator.budget.check(sum(map(len, result.values())))
         return self._filter.params(result)
@@ -152,7 +152,7 @@ class _TaskRequest:
         """The extension has no progress or log messages."""
 
     async def ask(self, method: str, params: Fields) -> Fields:
-        raise RpcError(INVALID_REQUEST, "A task's input requests belong in its state.")
+        raise JsonRpcError(INVALID_REQUEST, "A task's input requests belong in its state.")
 
 
 def without_envelope(result: Fields) -> Fields:

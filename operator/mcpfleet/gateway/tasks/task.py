@@ -10,7 +10,7 @@ from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.seal import Sealed
 from mcpfleet.gateway.tasks.server_tasks import ServerTask, TaskLost
 from mcpfleet.protocol import tasks
-from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError
+from mcpfleet.protocol.errors import INTERNAL_ERROR, JsonRpcError
 from mcpfleet.protocol.messages import Fields, encode, value
 from mcpfleet.protocol.tasks import raw, status_of
 from mcpfleet.runtime.budget import MIB, Budget
@@ -73,7 +73,7 @@ class Task:
         return self._final is None
 
     async def state(self) -> Fields:
-        """In the form of the extension. Raises `Failure` or `RpcError`."""
+        """In the form of the extension. Raises `Failure` or `JsonRpcError`."""
         if self._final is None:
             assert self.server
             try:
@@ -127,5 +127,5 @@ class Task:
 
 
 def failed(message: str) -> Fields:
-    error = RpcError(INTERNAL_ERROR, message)
+    error = JsonRpcError(INTERNAL_ERROR, message)
     return {"status": raw("failed"), "statusMessage": raw(message), "error": raw(error.body())}

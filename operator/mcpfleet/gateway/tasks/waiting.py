@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from mcpfleet.gateway.pipeline.exchange import MAX_OPEN_INPUT_REQUESTS
 from mcpfleet.gateway.tasks.server_tasks import ServerTask
 from mcpfleet.protocol import input_requests, tasks
-from mcpfleet.protocol.errors import INTERNAL_ERROR, RpcError
+from mcpfleet.protocol.errors import INTERNAL_ERROR, JsonRpcError
 from mcpfleet.protocol.messages import Fields, value
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.tasks import TaskSet
@@ -35,11 +35,11 @@ async def result_of(task: ServerTask, read: Callable[[], Awaitable[Fields]], ask
 async def _answer(task: ServerTask, key: str, asking: Awaitable[Fields], asked: set[str]) -> None:
     try:
         answer = await asking
-    except RpcError as error:
+    except JsonRpcError as error:
         answer = {input_requests.REFUSED: tasks.raw(error.body())}
     try:
         await task.update({key: answer})
-    except (Failure, RpcError):
+    except (Failure, JsonRpcError):
         asked.discard(key)  # If the server still wants it, the caller is asked again.
 
 
@@ -47,5 +47,5 @@ def outcome_of(state: Fields) -> Fields:
     if (result := tasks.result_in(state)) is not None:
         return result
     if error := value(state, "error", dict):
-        raise RpcError.parse(error)
-    raise RpcError(INTERNAL_ERROR, f"The task has no result. Its status is {tasks.status_of(state)}.")
+        raise JsonRpcError.parse(error)
+    raise JsonRpcError(INTERNAL_ERROR, f"The task has no result. Its status is {tasks.status_of(state)}.")

@@ -18,7 +18,7 @@ from mcpfleet.api.info import Json
 from mcpfleet.api.names import mcp_path
 from mcpfleet.kube.client import in_words
 from mcpfleet.kube.errors import KubeError
-from mcpfleet.protocol.errors import RpcError
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, VERSION_KEY
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client import refusals
@@ -116,9 +116,9 @@ class GatewayClient:
             response = await GatewayTransport(endpoint).forward(request)
             assert response
             if response.envelope.error:
-                raise RpcError.parse(response.envelope.error)
+                raise JsonRpcError.parse(response.envelope.error)
             return msgspec.json.decode(response.envelope.result, type=dict)
-        except RpcError as error:
+        except JsonRpcError as error:
             raise refusals.from_error(error.body(), error.status) from None
         except (msgspec.DecodeError, RecursionError) as error:
             raise errors.RpcError(f"The call ran, but its result cannot be read: {error}") from None

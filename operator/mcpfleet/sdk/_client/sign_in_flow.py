@@ -16,7 +16,7 @@ from mcpfleet.api.auth import Login
 from mcpfleet.auth.oauth.consent import begin_login, finish_login
 from mcpfleet.auth.oauth.login_secret import StoredLogin
 from mcpfleet.auth.oauth.loopback import loopback_redirect
-from mcpfleet.auth.oauth.tokens import Client, Denied, TokenClient
+from mcpfleet.auth.oauth.tokens import Client, GrantRefused, TokenClient
 from mcpfleet.auth.oauth.web import Web
 from mcpfleet.kube.login import is_loopback
 from mcpfleet.net.addresses import AddressPolicy
@@ -108,7 +108,7 @@ class SignInFlow:
             token = await TokenClient(login.client).request(
                 self._web, login.token_url, "refresh_token", parameters
             )
-        except Denied:
+        except GrantRefused:
             return False
         except Failure:
             if not usable:

@@ -8,7 +8,7 @@ from typing import Any, cast
 import aiohttp
 import msgspec
 
-from mcpfleet.protocol.errors import RpcError, SessionLost
+from mcpfleet.protocol.errors import JsonRpcError, SessionLost
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES, Fields, Message, encode
 from mcpfleet.runtime.budget import UnlimitedBudget
 from mcpfleet.runtime.failure import Failure
@@ -69,7 +69,7 @@ class GatewayEndpoint:
         if response.status == 404 and SESSION_HEADER in self.headers:
             raise SessionLost("The gateway no longer knows this MCP session.")
         if "jsonrpc" in answer and "error" in answer:
-            raise RpcError.parse(answer["error"], response.status)
+            raise JsonRpcError.parse(answer["error"], response.status)
         raise refusals.from_response(response, answer)
 
 

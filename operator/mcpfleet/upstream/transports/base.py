@@ -9,7 +9,13 @@ from typing import Any
 
 from mcpfleet.api.names import TransportType
 from mcpfleet.protocol import apps, messages, tasks
-from mcpfleet.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY, NotTaken, RpcError
+from mcpfleet.protocol.errors import (
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    MISSING_CAPABILITY,
+    JsonRpcError,
+    NotTaken,
+)
 from mcpfleet.protocol.input_requests import CAPABILITIES
 from mcpfleet.protocol.lines import Overlong
 from mcpfleet.protocol.messages import Fields, Message, Params, as_fields, encode, value
@@ -85,7 +91,7 @@ class Transport(ABC):
         headers: Mapping[str, str] = {},
         listener: CallListener | None = None,
     ) -> Fields:
-        """The result. Raises `RpcError` or `Failure`. Cancelling this cancels the request.
+        """The result. Raises `JsonRpcError` or `Failure`. Cancelling this cancels the request.
 
         A request with a `listener` is a caller's call, and is never run twice. Any other must be harmless.
         """
@@ -111,7 +117,7 @@ class Transport(ABC):
         if isinstance(reply, Failure):
             raise reply
         if reply.error is not None:
-            raise RpcError.parse(reply.error)
+            raise JsonRpcError.parse(reply.error)
         return reply.result if isinstance(reply.result, dict) else _empty_result(method, reply.result)
 
     def _encode_request(self, method: str, params: Params) -> tuple[int, bytes]:
@@ -138,7 +144,7 @@ class Transport(ABC):
         return self._tasks.spawn(work)
 
     async def _send_quietly(self, body: bytes) -> None:
-        with suppress(Failure, RpcError, TimeoutError):
+        with suppress(Failure, JsonRpcError, TimeoutError):
             async with asyncio.timeout(_SEND_TIMEOUT):
                 await self._send(body)
 
@@ -230,13 +236,13 @@ class Transport(ABC):
         outcome: Params
         try:
             outcome = {"result": await self._result_for(request, call)}
-        except RpcError as error:
+        except JsonRpcError as error:
             outcome = {"error": self._with_advice(error, request).body()}
         if call:  # The server may act on the answer before its HTTP response reaches us.
             call.input_requests -= {request.id}
         await self._send_quietly(encode({"jsonrpc": "2.0", "id": request.id} | outcome))
 
-    def _with_advice(self, error: RpcError, request: Message) -> RpcError:
+    def _with_advice(self, error: JsonRpcError, request: Message) -> JsonRpcError:
         name = CAPABILITIES.get(request.method or "")
         if error.code != MISSING_CAPABILITY or name not in self.declared_for_all:
             return error
@@ -244,7 +250,7 @@ class Transport(ABC):
             f"Callers share this server, which is told that they all have {name}. "
             "Leave it out of spec.clientCapabilities, or set spec.session to PerCaller."
         )
-        return RpcError(error.code, f"{error.message} {advice}", error.data)
+        return JsonRpcError(error.code, f"{error.message} {advice}", error.data)
 
     def _answered(self, _: object) -> None:
         self._server_requests -= 1
@@ -261,8 +267,8 @@ class Transport(ABC):
                 "mcpfleet cannot tell which of the calls on this shared connection asked. "
                 "Set spec.session to PerCaller."
             )
-            raise RpcError(INVALID_REQUEST, message)
-        raise RpcError(METHOD_NOT_FOUND, "mcpfleet has no caller to ask outside a call.")
+            raise JsonRpcError(INVALID_REQUEST, message)
+        raise JsonRpcError(METHOD_NOT_FOUND, "mcpfleet has no caller to ask outside a call.")
 
 
 def _detach(message: Message, buffer_size: int) -> None:

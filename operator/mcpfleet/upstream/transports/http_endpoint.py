@@ -12,7 +12,7 @@ from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.net.http_client import HttpClient, let_go
 from mcpfleet.net.http_pool import ClientResponse
 from mcpfleet.protocol.challenges import missing_scopes
-from mcpfleet.protocol.errors import NotTaken, RpcError, excerpt
+from mcpfleet.protocol.errors import JsonRpcError, NotTaken, excerpt
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.targets import HttpTarget
 from mcpfleet.upstream.transports.http_statuses import HttpRefusal, read_refusal
@@ -49,7 +49,7 @@ class HttpEndpoint:
     async def send(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> ClientResponse:
-        """The 2xx response to a request that is safe to repeat. Raises `Failure` or `RpcError`."""
+        """The 2xx response to a request that is safe to repeat. Raises `Failure` or `JsonRpcError`."""
         at, renewed = self.url, False
         for _ in range(_MAX_HOPS):
             sent = await self._with_own_headers(headers)
@@ -68,7 +68,7 @@ class HttpEndpoint:
     async def call(
         self, headers: Mapping[str, str], body: bytes, harmless: Callable[[], HarmlessRequest]
     ) -> ClientResponse:
-        """The 2xx response to a POST that must not run twice. Raises `Failure` or `RpcError`.
+        """The 2xx response to a POST that must not run twice. Raises `Failure` or `JsonRpcError`.
 
         A tool can run and then pass on its backend's status. So a refusal counts as "not run" only when a
         harmless request, with the same URL and credentials, is refused in the same way.
@@ -124,7 +124,7 @@ class HttpEndpoint:
         """Moves `url` to where they end, so that the call itself is sent only once more."""
         try:
             let_go(await self.send("POST", request.headers, request.body))
-        except RpcError as error:
+        except JsonRpcError as error:
             raise NotTaken(
                 "RedirectRefused", f"After its redirect, it said: {excerpt(error.message)}"
             ) from None

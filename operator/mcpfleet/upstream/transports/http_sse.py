@@ -9,7 +9,7 @@ from yarl import URL
 from mcpfleet.api.names import TransportType
 from mcpfleet.net.http_client import NETWORK_ERRORS, let_go
 from mcpfleet.net.http_pool import ClientResponse
-from mcpfleet.protocol.errors import RpcError, SessionLost, WrongEndpoint
+from mcpfleet.protocol.errors import JsonRpcError, SessionLost, WrongEndpoint
 from mcpfleet.protocol.event_stream import Event, EventStream
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
@@ -88,7 +88,7 @@ class HttpSse(Transport):
     async def _send(self, body: bytes) -> None:
         try:
             let_go(await self.endpoint.send("POST", {}, body))
-        except (WrongEndpoint, RpcError) as refusal:
+        except (WrongEndpoint, JsonRpcError) as refusal:
             if self.version and (isinstance(refusal, WrongEndpoint) or refusal.status == 404):
                 raise SessionLost from None
             raise

@@ -14,8 +14,8 @@ from mcpfleet.protocol.errors import (
     METHOD_NOT_FOUND,
     HttpServerError,
     InsufficientScope,
+    JsonRpcError,
     NotTaken,
-    RpcError,
     Throttled,
     WrongEndpoint,
     excerpt,
@@ -36,7 +36,7 @@ class HttpRefusal(NamedTuple):
     """The code of the JSON-RPC error in its body."""
     location: str
     challenge: str
-    error: Failure | RpcError
+    error: Failure | JsonRpcError
     """What it means for a harmless request."""
 
     @property
@@ -46,7 +46,7 @@ class HttpRefusal(NamedTuple):
     @property
     def may_precede_the_tool(self) -> bool:
         """A server that died during a call also gives 5xx for every request, so that proves nothing."""
-        if isinstance(self.error, RpcError):
+        if isinstance(self.error, JsonRpcError):
             return self.status in (400, 404) and self.code != METHOD_NOT_FOUND
         return self.status < 500
 
@@ -55,7 +55,7 @@ class HttpRefusal(NamedTuple):
 
     def as_not_taken(self) -> Failure:
         """The failure of a call, when a harmless request was refused in the same way."""
-        if isinstance(self.error, RpcError):
+        if isinstance(self.error, JsonRpcError):
             message = f"The server answers every request with HTTP {self.status}."
             return WrongEndpoint(
                 "HttpError", f"{message} It said: {excerpt(self.error.message)}", self.status
@@ -64,7 +64,7 @@ class HttpRefusal(NamedTuple):
             return self.error
         return NotTaken(self.error.reason, self.error.message)
 
-    def as_may_have_run(self) -> Failure | RpcError:
+    def as_may_have_run(self) -> Failure | JsonRpcError:
         """The failure of a call, when nothing shows that it was refused before it ran."""
         match self.error:
             case Throttled(reason=reason, message=message, retry_after=retry_after):
@@ -105,8 +105,8 @@ def _lacking(scopes: list[str], target: HttpTarget) -> Failure:
 
 
 def _explain(
-    response: ClientResponse, body: bytes, error: RpcError | None, bridged: bool
-) -> Failure | RpcError:
+    response: ClientResponse, body: bytes, error: JsonRpcError | None, bridged: bool
+) -> Failure | JsonRpcError:
     status, host = response.status, response.url.host or ""
     said = f" It said: {excerpt(body)}" if body.strip() and not body.lstrip().startswith(b"<") else ""
     answered = f"The server answered HTTP {status}."
@@ -145,12 +145,12 @@ def _explain(
     return Failure("HttpError", f"{answered} Check its logs.{said}")
 
 
-def _rpc_error(body: bytes, status: int) -> RpcError | None:
+def _rpc_error(body: bytes, status: int) -> JsonRpcError | None:
     with suppress(messages.Malformed):
         message = messages.decode(body)
         # A web framework's own {"error": {"code": 404}} proves nothing about MCP.
         if isinstance(message, messages.Message) and message.jsonrpc and message.error is not None:
-            return RpcError.parse(message.error, status)
+            return JsonRpcError.parse(message.error, status)
     return None
 
 

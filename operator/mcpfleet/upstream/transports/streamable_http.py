@@ -8,7 +8,14 @@ from mcpfleet.api.names import TransportType
 from mcpfleet.net.http_client import NETWORK_ERRORS, let_go, network_failure, read_body
 from mcpfleet.net.http_pool import ClientResponse
 from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import METHOD_NOT_FOUND, NotTaken, RpcError, SessionLost, WrongEndpoint, excerpt
+from mcpfleet.protocol.errors import (
+    METHOD_NOT_FOUND,
+    JsonRpcError,
+    NotTaken,
+    SessionLost,
+    WrongEndpoint,
+    excerpt,
+)
 from mcpfleet.protocol.event_stream import Event, EventStream
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
@@ -39,7 +46,7 @@ class StreamableHttp(Transport):
         """Follows the legacy era's GET stream until it ends. False when the server offers none."""
         try:
             response = await self.endpoint.send("GET", {"Accept": _EVENTS})
-        except (WrongEndpoint, RpcError):
+        except (WrongEndpoint, JsonRpcError):
             return False
         if not _is_event_stream(response):
             response.close()
@@ -54,7 +61,7 @@ class StreamableHttp(Transport):
     async def close(self) -> None:
         await super().close()
         if SESSION_HEADER in self.endpoint.headers or PROCESS_HEADER in self.endpoint.headers:
-            with suppress(Failure, RpcError, TimeoutError):
+            with suppress(Failure, JsonRpcError, TimeoutError):
                 async with asyncio.timeout(1):
                     (await self.endpoint.send("DELETE", {})).close()
         await self.endpoint.close()
@@ -74,7 +81,7 @@ class StreamableHttp(Transport):
                 response = await self.endpoint.call(headers, body, self._harmless_request)
             else:
                 response = await self.endpoint.send("POST", headers, body)
-        except (NotTaken, RpcError) as error:
+        except (NotTaken, JsonRpcError) as error:
             gone = False
             with suppress(Failure, TimeoutError):  # A check that gets no answer shows nothing.
                 gone = self.version is not None and await self._session_is_gone(error, pending)
@@ -110,10 +117,10 @@ class StreamableHttp(Transport):
         headers = {"Mcp-Method": method} if self.modern else {}
         return HarmlessRequest(headers, self._encode_request(method, {})[1])
 
-    async def _session_is_gone(self, error: NotTaken | RpcError, refused: Pending) -> bool:
+    async def _session_is_gone(self, error: NotTaken | JsonRpcError, refused: Pending) -> bool:
         if PROCESS_HEADER in self.endpoint.headers:
             return (
-                isinstance(error, WrongEndpoint | RpcError)
+                isinstance(error, WrongEndpoint | JsonRpcError)
                 and error.status == 404
                 and _refuses_the_session(error)
             )
@@ -150,7 +157,7 @@ class StreamableHttp(Transport):
             resume = {"Accept": _EVENTS, "Last-Event-ID": last_id.decode(errors="replace")}
             try:
                 response = await self.endpoint.send("GET", resume)
-            except (Failure, RpcError):
+            except (Failure, JsonRpcError):
                 break  # The call may have run, whatever this error says.
             await self._follow(response, stream, pending)
         if not pending.reply.done():
@@ -183,7 +190,7 @@ def _is_event_stream(response: ClientResponse) -> bool:
     return response.headers.get("Content-Type", "").lower().startswith(_EVENTS)
 
 
-def _refuses_the_session(error: Failure | RpcError) -> bool:
-    if isinstance(error, RpcError):
+def _refuses_the_session(error: Failure | JsonRpcError) -> bool:
+    if isinstance(error, JsonRpcError):
         return error.status in (400, 404) and error.code != METHOD_NOT_FOUND
     return isinstance(error, WrongEndpoint)

@@ -4,7 +4,7 @@ import asyncio
 from typing import Protocol
 
 from mcpfleet.protocol import tasks
-from mcpfleet.protocol.errors import INVALID_PARAMS, RpcError
+from mcpfleet.protocol.errors import INVALID_PARAMS, JsonRpcError
 from mcpfleet.protocol.messages import Fields, value
 
 _ABOUT_A_CALL = ("notifications/progress", "notifications/message", "notifications/elicitation/complete")
@@ -59,4 +59,4 @@ class TaskListeners:
             if listener := self.by_id.get(task_id):
                 return await listener.ask(method, params)
             await asyncio.sleep(_WAIT_SECONDS)
-        raise RpcError(INVALID_PARAMS, "mcpfleet has no caller for this task.")
+        raise JsonRpcError(INVALID_PARAMS, "mcpfleet has no caller for this task.")

@@ -11,7 +11,7 @@ import msgspec
 from authlib.oauth2.rfc6749.parameters import prepare_grant_uri
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
-from mcpfleet.auth.oauth.tokens import ASSUMED_LIFETIME, Client, Denied, Token, TokenClient
+from mcpfleet.auth.oauth.tokens import ASSUMED_LIFETIME, Client, GrantRefused, Token, TokenClient
 from mcpfleet.auth.oauth.web import parse_url
 from mcpfleet.auth.oidc.claims import ClaimMapping
 from mcpfleet.auth.oidc.issuer import Claims, CompanyIssuer, issuer_unavailable, key_id_of, strings
@@ -126,7 +126,7 @@ class RelyingParty:
         try:
             return await self._tokens.request(self._issuer.web, endpoint, grant_type, parameters)
         except Failure as failure:
-            code = failure.code if isinstance(failure, Denied) else None
+            code = failure.code if isinstance(failure, GrantRefused) else None
             if code != "invalid_grant" and self._warnings.admit():
                 log.warning("Cannot get a token from --oidc-issuer: %s", failure.message)
             if code in (None, "invalid_client", "temporarily_unavailable"):
