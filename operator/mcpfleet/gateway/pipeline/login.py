@@ -53,8 +53,7 @@ class RequireLogin(Stage):
         if action == "accept":
             with suppress(TimeoutError):
                 await within(logins.wait_for(person), min(CONSENT_WAIT, call.route.timeout))
-        if (state := logins.state(person)) is not LoginState.LOGGED_IN:
-            raise LoginNeeded(state)
+        _require_login(logins.state(person))
         own = context.directory.get(service.name)
         if not isinstance(own, PersonalService) or own.backend.logins is not logins:
             raise Failure("Reconfigured", "The service was changed meanwhile. Call again.")
@@ -62,6 +61,7 @@ class RequireLogin(Stage):
             await within(own.backend.read_catalogue(), call.route.timeout)
         except TimeoutError:
             raise Overdue(f"It did not list your tools within {call.route.timeout:g} s.") from None
+        _require_login(logins.state(person))  # It may have ended while the catalogue was read.
         if context.method == "tools/call" and _is_the_login_tool(call, own):
             text = f"You are logged in to {own.name}. List the tools again to see those that it offers you."
             return Result({"content": Raw(encode([{"type": "text", "text": text}]))})
@@ -94,6 +94,11 @@ class RequireLogin(Stage):
         facts = {"reason": needed.reason, "state": service.health.state, "retryAfter": None}
         error = JsonRpcError(INTERNAL_ERROR, message, facts | {"mayHaveRun": may_have_run, "url": url})
         return refusals.as_result(call, error)
+
+
+def _require_login(state: LoginState) -> None:
+    if state is not LoginState.LOGGED_IN:
+        raise LoginNeeded(state)
 
 
 def _is_the_login_tool(call: Call, own: PersonalService) -> bool:
