@@ -73,8 +73,8 @@ class HttpConnection(asyncio.Protocol):
         self._receiving: Request | None = None
         """The request whose body is arriving."""
         self._target = b""
-        self._headers: list[tuple[str, str]] = []
-        self._head_bytes = 0
+        self._headers: list[bytes] = []
+        """Names and values in turn. They are decoded together, which is several times cheaper."""
         self._unparsed = 0
         """The bytes received since the parser last completed a head or a piece of a body."""
         self._partial = 0
@@ -170,20 +170,19 @@ class HttpConnection(asyncio.Protocol):
 
     def on_url(self, piece: bytes) -> None:
         self._target += piece
-        self._head_bytes += len(piece)
 
     def on_header(self, name: bytes, text: bytes) -> None:
-        if self._receiving:
-            return  # Trailers are ignored.
-        self._head_bytes += len(name) + len(text)
-        if len(self._headers) >= MAX_HEADERS:
+        self._headers += name, text.rstrip()
+        if len(self._headers) > 2 * MAX_HEADERS:
             raise ValueError("too many headers")
-        self._headers.append((name.decode(), text.rstrip().decode(errors="surrogateescape")))
 
     def on_headers_complete(self) -> None:
-        parser, headers, size = self._parser, self._headers, self._head_bytes
+        parser, head = self._parser, b"\n".join(self._headers)
+        size, count = len(self._target) + len(head), len(self._headers) // 2
+        words = iter(head.decode(errors="surrogateescape").split("\n"))  # llhttp allows no line feed in one.
+        headers = zip(words, words, strict=False)
         method, target = parser.get_method().decode(), self._target.decode(errors="surrogateescape")
-        self._target, self._headers, self._head_bytes, self._unparsed = b"", [], 0, 0
+        self._target, self._headers, self._unparsed = b"", [], 0
         if size > MAX_HEAD_BYTES or len(self._requests) >= MAX_PIPELINED or method in ("CONNECT", "PRI"):
             raise ValueError("not served")
         if parser.should_upgrade():
@@ -194,10 +193,10 @@ class HttpConnection(asyncio.Protocol):
             return
         if target[0] != "/":  # The absolute form, which proxies may send.
             target = "/" + target.partition("//")[2].partition("/")[2]
-        request = self._receiving = Request(self, method, target, CIMultiDict(headers))
+        request = self._receiving = Request(self, method, target, CIMultiDict(list(headers)))
         request.http_1_0 = parser.get_http_version() != "1.1"
         request.keep_alive = parser.should_keep_alive() and not request.http_1_0
-        request.head_bytes = size + 160 * len(headers)
+        request.head_bytes = size + 160 * count
         self._requests.append(request)
         if not self.task:
             self._silent = 0
@@ -214,6 +213,7 @@ class HttpConnection(asyncio.Protocol):
         if request := self._receiving:
             request.complete, self._receiving = True, None
             self._unparsed = self._partial = 0
+            self._headers.clear()  # Trailers are ignored.
             self._readable.set()
 
     # Responses.
@@ -312,7 +312,7 @@ class HttpConnection(asyncio.Protocol):
             return
         size = _CONNECTION_BYTES + self._tls * TLS_BYTES + self._unsent
         size += 3 * self._largest_read + 3 * self._largest_write // 2
-        size += self._unparsed + self._partial + 160 * len(self._headers)
+        size += self._unparsed + self._partial + 80 * len(self._headers)
         size += sum(request.head_bytes + len(request.buffer) for request in self._requests)
         self.budget.add(size - self._charged)
         self._charged = size

@@ -27,6 +27,8 @@ Pieces = list[bytes | memoryview]
 
 def in_pieces(result: Params, buffer_size: int) -> Pieces:
     """Encodes a result. A large member stays in the buffer that it was read into."""
+    if 0 < buffer_size <= LARGE:
+        return [encode(result)]
     large = [key for key, member in result.items() if type(member) is Raw and len(member) > LARGE]
     if not large or buffer_size - sum(len(result[key]) for key in large) > LARGE:
         return [encode(result)]  # Views would keep much more of that buffer alive than they are charged for.
