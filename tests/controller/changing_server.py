@@ -1,6 +1,6 @@
 """A stdio server whose tool `pid` is described by a file. It notes each start and each call in that folder.
 
-Some descriptions change what it does: "fail", "many ...", "ask modern" and "ask legacy".
+Some descriptions change what it does: "fail", "read only", "many ...", "ask modern" and "ask legacy".
 """
 
 import json
@@ -24,8 +24,9 @@ def send(message):
 
 def tools():
     texts = [description[at : at + 500_000] for at in range(0, len(description), 500_000)]
+    hints = {"annotations": {"readOnlyHint": True}} if description == "read only" else {}
     return [
-        {"name": f"pid{number or ''}", "description": text, "inputSchema": {"type": "object"}}
+        {"name": f"pid{number or ''}", "description": text, "inputSchema": {"type": "object"}} | hints
         for number, text in enumerate(texts)
     ]
 

@@ -105,8 +105,29 @@ def test_pins_are_checked_before_a_woken_server_is_called(operator, namespace, s
     server.stopped(namespace)
     assert listed(operator, namespace, token) == {"s_pid"}
     server.describe(change)
-    assert "error" in post(operator, namespace, token, "s_pid")
+    error = post(operator, namespace, token, "s_pid")["error"]
+    assert change == "fail" or error["data"]["reason"] == "ToolDrifted"
     assert len(server.starts) == 2 and not (server.folder / "called").exists()
+
+
+def test_a_read_only_rule_is_checked_before_a_woken_server_is_called(operator, namespace, server):
+    token = namespace.caller()
+    server.describe("read only")
+    namespace.apply("s", server.spec | {"access": [{"readOnly": True}]})
+    server.stopped(namespace)
+    assert listed(operator, namespace, token) == {"s_pid"}
+    server.describe("writes")
+    assert "readOnlyHint changed" in str(post(operator, namespace, token, "s_pid"))
+    assert "AccessDenied" in str(post(operator, namespace, token, "s_pid"))
+    assert not (server.folder / "called").exists()
+
+
+def test_an_access_rule_that_names_no_tool_is_reported(operator, namespace, server):
+    approval = {"tools": ["s_pid", "pdi"], "approvers": [{"kind": "Group", "name": "sre"}]}
+    namespace.apply("s", server.spec | {"access": [{}, approval]})
+    conditions = server.stopped(namespace)["conditions"]
+    [accepted] = [it for it in conditions if it["type"] == "Accepted"]
+    assert "no tool: access[1].tools pdi." in accepted["message"]
 
 
 @pytest.mark.parametrize("session", ["Shared", "Stateless", "PerCaller"])

@@ -44,7 +44,7 @@ class ServedCatalogue:
 
     def update(self, catalogue: Catalogue | None, services: Sequence[Desired], masker: Masker | None) -> bool:
         """Applies the rules of `services`: each on top of the last. True if anything changed."""
-        rules = [(each.spec.tools, each.spec.limits.tool_timeouts) for each in services]
+        rules = [(each.spec.tools, each.spec.limits.tool_timeouts, each.spec.access) for each in services]
         inputs = (catalogue, rules, services[0].spec.timeouts.call, services[-1].suspended, masker)
         if inputs == self._inputs and not (self.problem and self._reservation.grow(self._size)):
             return False

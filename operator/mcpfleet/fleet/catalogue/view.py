@@ -57,7 +57,9 @@ def _too_costly(found: Mapping[str, Entry], rules: Tools) -> Failure | None:
 def view_of(service: str, found: Mapping[str, Entry], spec: McpServiceSpec) -> ToolView:
     """For a borrower, `found` is what its owner serves, so the view shows nothing of the other tools."""
     rules, given_timeouts = spec.tools, spec.limits.tool_timeouts
-    if rules.allow is None and rules.pins is None and not (rules.deny or rules.overrides or given_timeouts):
+    in_access = [(index, it) for index, rule in enumerate(spec.access or ()) for it in rule.tools or ()]
+    given = rules.deny or rules.overrides or given_timeouts or in_access
+    if rules.allow is None and rules.pins is None and not given:
         return ToolView(found, found)
     if _too_costly(found, rules):
         return ToolView()
@@ -78,6 +80,8 @@ def view_of(service: str, found: Mapping[str, Entry], spec: McpServiceSpec) -> T
     for pattern in rules.deny:
         kept -= (tools := names.denied_by(pattern))
         unmatched += [] if tools else [f"tools.deny {pattern}"]
+    if not too_many_globs((pattern for _, pattern in in_access), found):
+        unmatched += [f"access[{index}].tools {it}" for index, it in in_access if not names.denied_by(it)]
     timeouts = {}
     for name, seconds in given_timeouts.items():
         own = names.one(name)

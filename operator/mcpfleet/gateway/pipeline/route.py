@@ -35,7 +35,7 @@ class Unroutable(JsonRpcError):
 
 
 class Route:
-    __slots__ = ("key", "kind", "name", "service", "timeout", "unresolved")
+    __slots__ = ("key", "kind", "name", "routed_to", "service", "timeout", "unresolved")
 
     def __init__(
         self, service: Service, kind: ListKind | None, name: str, unresolved: Unroutable | None = None
@@ -45,7 +45,8 @@ class Route:
         """None when the name is not looked up in the catalogue."""
         self.name = name
         """As the service's own endpoint lists it."""
-        self.key = service.listing.of(kind)[name].key if kind else name
+        self.routed_to = entry = service.listing.of(kind)[name] if kind else None
+        self.key = entry.key if entry else name
         """The server's own name, or a URI. This is what is authorized, so the call goes to nothing else."""
         self.unresolved = unresolved
         """Set when the name is unknown, but this service is down and may turn out to have it."""
@@ -67,14 +68,24 @@ class Route:
                 params["ref"] = {"type": "ref/resource", "uri": self.key}
             return {"Mcp-Name": encode_header_value(self.name)} if context.name else {}
         entry = self.service.listing.of(self.kind).get(self.name)
-        if entry is None or entry.key != self.key:
-            gone = Unresolved("NotFound", f"{self.name!r} is no longer served. Nothing was run.")
-            raise Unroutable(gone, context)
+        if entry is None or entry is not self.routed_to:
+            entry = self._still_authorized(entry, context)
         if context.method == "completion/complete":
             params["ref"] = {"type": "ref/prompt", "name": entry.key}
             return {}
         params["name"] = entry.key
         return entry.headers(_mirrored_arguments(entry, context) if entry.header_params else None)
+
+    def _still_authorized(self, entry: Entry | None, context: RequestContext) -> Entry:
+        """The entry in a new catalogue, unless the call was judged by something that has changed."""
+        if entry is None or entry.key != self.key:
+            reason = "ToolDrifted" if self.kind is TOOLS and self.key in self.service.drifted else "NotFound"
+            gone = Unresolved(reason, f"{self.name!r} is no longer served. Nothing was run.")
+            raise Unroutable(gone, context)
+        hint_changed = self.routed_to and entry.read_only != self.routed_to.read_only
+        if hint_changed and (self.service.rules or context.directory.read_only):
+            raise Failure("Reconfigured", "The tool's readOnlyHint changed meanwhile. Call again.")
+        return entry
 
 
 def resolve(context: RequestContext) -> Route:

@@ -39,7 +39,9 @@ async def _from_status(cluster: Cluster, namespace: str) -> str:
     with cluster.api() as kube:
         few = await kube.request("GET", MCP_SERVICE.path(namespace), query={"limit": "20"})
     if not few["items"]:
-        raise errors.NotFoundError(f"There are no services in {namespace}.")
+        raise errors.NotFoundError(
+            f"There are no services in {namespace}. To reach the gateway without one, set MCPFLEET_URL."
+        )
     for service in few["items"]:
         if endpoint := service.get("status", {}).get("endpoint"):
             return str(endpoint).removesuffix(mcp_path(namespace))
