@@ -51,7 +51,7 @@ def test_every_relative_link_and_anchor_resolves():
 
 
 def test_the_readme_links_to_every_page():
-    assert set(PAGES) - {target for _, target, _ in links(README)} == {README}
+    assert set(PAGES) - {README} - {target for _, target, _ in links(README)} == set()
 
 
 def test_a_missing_file_or_heading_is_found(tmp_path):
