@@ -15,6 +15,7 @@ from mcpfleet.controller.workloads.workload import token_digest
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.upstream.http_dialer import HttpDialer
 from mcpfleet.upstream.targets import HttpTarget, own_process
 from tests.support.operators import MCPFLEET
 from tests.support.programs import Program
@@ -76,7 +77,7 @@ class Pod(Program):
 @asynccontextmanager
 async def replica(pod, key=None, secrets=(), **spec):
     """The service as one replica of the operator holds it."""
-    fleet = Fleet(AddressPolicy(local=True))
+    fleet = Fleet(HttpDialer(AddressPolicy(local=True)))
     target = own_process(pod.target, key) if key else pod.target
     fleet.apply(Desired("agent", "s", McpServiceSpec.model_validate(spec), target, secrets=secrets))
     try:

@@ -17,6 +17,7 @@ from mcpfleet.kube.leader_election import LeaderElector
 from mcpfleet.kube.leases import Installation
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.observability.metrics import EVENTS, STATUS_WRITES
+from mcpfleet.upstream.http_dialer import HttpDialer
 from tests.controller.fixtures import running
 from tests.controller.looking import events
 from tests.fleet.odd_server import OddServer
@@ -34,7 +35,7 @@ async def writing(namespace, **policy):
     key = namespace.name, "one"
     body = namespace.apply("one", {"command": "true"})
     async with Kube(str(namespace.kubeconfig())) as kube:
-        fleet = Fleet(AddressPolicy(local=True))
+        fleet = Fleet(HttpDialer(AddressPolicy(local=True)))
         election = LeaderElector(kube, Installation(namespace.name, "test"), "own@url")
         writer = status.StatusWriter(kube, fleet, election, Events(kube), status.WritePolicy(**policy))
         writer.observe(key, body)

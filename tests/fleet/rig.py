@@ -17,6 +17,7 @@ from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import Entry
+from mcpfleet.upstream.http_dialer import HttpDialer
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget
 from mcpfleet.upstream.transports.process import Process
 from tests.support.waiting import eventually_async
@@ -63,7 +64,7 @@ class Names:
 
 class Rig:
     def __init__(self, memory=None):
-        self.fleet = Fleet(AddressPolicy(local=True), memory=memory)
+        self.fleet = Fleet(HttpDialer(AddressPolicy(local=True)), memory=memory)
         self.states = {}
         """The states that each service was seen in, by name."""
         self.fleet.on_change(self._note)

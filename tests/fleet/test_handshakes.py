@@ -13,6 +13,7 @@ from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol.versions import LEGACY_VERSIONS, MODERN_VERSIONS
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.upstream.connection import Connection
+from mcpfleet.upstream.http_dialer import HttpDialer
 from tests.fleet.odd_server import LEGACY, MODERN, http, once, refuse
 from tests.fleet.rig import ABLE, NO_PROBES, STEADY, desired, odd_stdio, reaches, said, until
 from tests.support.servers import time_stdio
@@ -132,7 +133,7 @@ async def test_a_process_gets_plainer_offers_too(rig, quirk, declared):
 async def test_a_modern_process_that_starts_slowly_stays_modern():
     connection = Connection(desired(time_stdio()).target, Watcher(), discover_timeout=0.3)
     try:
-        await connection.open(AddressPolicy(), Budget(), Timeouts())
+        await connection.open(HttpDialer(AddressPolicy()), Budget(), Timeouts())
         assert connection.server_info.version == MODERN
     finally:
         await connection.close()

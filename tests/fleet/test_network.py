@@ -8,6 +8,7 @@ import trustme
 
 from mcpfleet.net.addresses import AddressPolicy, AddressRule
 from mcpfleet.net.tls import TlsMaterial
+from mcpfleet.upstream.http_dialer import HttpDialer
 from tests.fleet.odd_server import http
 from tests.fleet.rig import QUICK, Names, reaches, said
 
@@ -80,8 +81,8 @@ async def test_https_to_a_plain_port_says_to_check_the_scheme(rig, server):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]", HOST])
 async def test_a_forbidden_address_is_never_connected_to(rig, server, host):
-    rig.fleet.runtime.policy = AddressPolicy(
-        resolver=Names({HOST: ["127.0.0.1"], "localhost": ["127.0.0.1"]})
+    rig.fleet.runtime.dialer = HttpDialer(
+        AddressPolicy(resolver=Names({HOST: ["127.0.0.1"], "localhost": ["127.0.0.1"]}))
     )
     status = await rig.failure({"url": f"http://{host}:{server.port}/mcp"})
     assert (status.state, status.reason) == ("unreachable", "AddressNotAllowed")
@@ -91,7 +92,7 @@ async def test_a_forbidden_address_is_never_connected_to(rig, server, host):
 
 async def test_a_name_is_checked_again_for_each_connection(rig, server):
     names = Names({HOST: ["127.0.0.2", "127.0.0.1"]})
-    rig.fleet.runtime.policy = AddressPolicy(allow=LOOPBACK, resolver=names)
+    rig.fleet.runtime.dialer = HttpDialer(AddressPolicy(allow=LOOPBACK, resolver=names))
     service = await rig.healthy(QUICK | {"url": f"http://{HOST}:{server.port}/mcp"})
     assert server.seen[0].request.host == f"{HOST}:{server.port}"
     names.known[HOST] = ["127.0.0.2"]
@@ -143,7 +144,9 @@ async def proxy(rig, monkeypatch):
         name: ["127.0.0.1"] for name in (HOST, "a.direct.test", "db.team.svc", "db.team.svc.cluster.local")
     }
     allow = [*LOOPBACK, AddressRule.parse("*.trusted.test")]
-    rig.fleet.runtime.policy = AddressPolicy(allow=allow, resolver=Names(known | {"bad.test": ["127.0.0.2"]}))
+    rig.fleet.runtime.dialer = HttpDialer(
+        AddressPolicy(allow=allow, resolver=Names(known | {"bad.test": ["127.0.0.2"]}))
+    )
     yield proxy
     await rig.fleet.close()
     listener.close()

@@ -14,6 +14,7 @@ from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.upstream.connection import Connection
+from mcpfleet.upstream.http_dialer import HttpDialer
 from tests.fleet.rig import (
     NO_PROBES,
     QUICK,
@@ -108,7 +109,7 @@ async def test_a_slow_start_is_bounded_by_startup_and_not_by_connect(rig, tmp_pa
 async def test_an_old_server_that_trips_on_discover_connects_at_the_first_attempt(quirk):
     connection = Connection(desired(odd_stdio(quirk)).target, Watcher(), discover_timeout=0.2)
     try:
-        await connection.open(AddressPolicy(), Budget(), Timeouts())
+        await connection.open(HttpDialer(AddressPolicy()), Budget(), Timeouts())
         assert connection.server_info.version == "2024-11-05"
     finally:
         await connection.close()

@@ -8,6 +8,7 @@ from aiohttp import web
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.fleet.desired import Borrowed, Desired
 from mcpfleet.net.addresses import AddressPolicy
+from mcpfleet.upstream.http_dialer import HttpDialer
 from tests.fleet.odd_server import Gate, OddServer, text, tool
 from tests.fleet.rig import NO_PROBES, QUICK, Names, checks_pass, reaches
 
@@ -63,7 +64,7 @@ async def test_one_account_cannot_hold_every_connection(start, server):
 
 async def test_a_failed_dns_look_up_costs_no_caller_its_session(start, server):
     replica, names = await start(), Names({"db.example": ["127.0.0.1"]})
-    replica.fleet.runtime.policy = AddressPolicy(local=True, resolver=names)
+    replica.fleet.runtime.dialer = HttpDialer(AddressPolicy(local=True, resolver=names))
     await replica.healthy({"url": f"http://db.example:{server.port}/mcp"} | PER_CALLER)
     caller, answer, gate = await replica.connect("modern"), server.on["tools/call"], Gate()
     session = await caller.call("svc_echo")

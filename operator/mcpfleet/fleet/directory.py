@@ -1,14 +1,12 @@
 """The services that one caller may use, and which of them a name means."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from heapq import nlargest
 from itertools import islice
 from operator import attrgetter
-
-from mcp.shared.uri_template import UriTemplate
 
 from mcpfleet.api.login import login_command
 from mcpfleet.api.names import mcp_path
@@ -288,14 +286,16 @@ def _may_match(service: Service, uri: str, heads: Iterable[str], work: int) -> b
         work -= 4
         if uri.startswith(text.partition("{")[0]):
             work -= 50 + len(text) + len(uri)
-            if (template := _parsed(text)) and template.match(uri) is not None:
+            if (match := _matcher(text)) and match(uri) is not None:
                 return True
     return False
 
 
 @lru_cache(maxsize=1024)
-def _parsed(text: str) -> UriTemplate | None:
+def _matcher(text: str) -> Callable[[str], object] | None:
+    from mcp.shared.uri_template import UriTemplate  # A bridge has one service, so it never gets here.
+
     try:
-        return UriTemplate.parse(text)
+        return UriTemplate.parse(text).match
     except ValueError:
         return None

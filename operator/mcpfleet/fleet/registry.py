@@ -14,9 +14,9 @@ from mcpfleet.fleet.index import Index
 from mcpfleet.fleet.personal import PersonalServices
 from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.service import Service
-from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.budget import MemoryPool
+from mcpfleet.upstream.connection import Dialer
 
 _NONE: frozenset[str] = frozenset()
 _NO_INDEX = Index()
@@ -25,12 +25,12 @@ _NO_INDEX = Index()
 class Fleet:
     def __init__(
         self,
-        policy: AddressPolicy,
+        dialer: Dialer,
         endpoint: str = "",
         store_namespace: str = STORE_NAMESPACE,
         memory: MemoryPool | None = None,
     ) -> None:
-        self.runtime = FleetRuntime(policy, memory or MemoryPool())
+        self.runtime = FleetRuntime(dialer, memory or MemoryPool())
         self.personal = PersonalServices(self.runtime)
         self.endpoint = endpoint.rstrip("/")
         self.store_namespace = store_namespace

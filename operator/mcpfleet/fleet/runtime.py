@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcpfleet.fleet.desired import Key
-from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.runtime.budget import Budget, MemoryPool
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.tasks import TaskSet
+from mcpfleet.upstream.connection import Dialer
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Turnstile:
 
 
 class FleetRuntime:
-    def __init__(self, policy: AddressPolicy, memory: MemoryPool) -> None:
-        self.policy = policy
+    def __init__(self, dialer: Dialer, memory: MemoryPool) -> None:
+        self.dialer = dialer
         self.limits = SupervisorLimits()
         self.tasks = TaskSet()
         self.reread: Callable[[Key], Awaitable[None]] | None = None

@@ -4,12 +4,6 @@ import asyncio
 from functools import lru_cache
 from typing import Any
 
-from mcp.shared.inbound import (
-    NAME_BEARING_METHODS,
-    InboundLadderRejection,
-    classify_inbound_request,
-)
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from msgspec import Raw
 from multidict import MultiMapping, istr
 
@@ -22,9 +16,11 @@ from mcpfleet.gateway.selection import EVERYTHING, Selection
 from mcpfleet.gateway.sessions import McpSession
 from mcpfleet.net.http_request import Request
 from mcpfleet.protocol import messages
-from mcpfleet.protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, JsonRpcError
+from mcpfleet.protocol.errors import INVALID_PARAMS, INVALID_REQUEST, JsonRpcError
+from mcpfleet.protocol.headers import NAME_PARAMS, ROUTING_HEADERS, check_routing
 from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Message, value
 from mcpfleet.protocol.requests import decode_request
+from mcpfleet.protocol.versions import LEGACY_VERSIONS
 
 MAX_META_BYTES = 64 << 10
 MAX_META_VALUES, MAX_META_CONTAINERS = 2000, 500
@@ -35,7 +31,8 @@ MAX_ID_LENGTH = 1024
 
 _DECODED_FACTOR = 20
 """Decoded JSON takes up to this many times its size, and `_meta` stays decoded for the whole call."""
-_ROUTING_HEADERS = [istr(name) for name in ("MCP-Protocol-Version", "Mcp-Method", "Mcp-Name")]
+_ROUTING_HEADERS = [istr(name) for name in ROUTING_HEADERS]
+_check_routing = lru_cache(maxsize=256)(check_routing)  # Calls of one tool are all alike in this.
 _NO_MESSAGE = Message()
 
 
@@ -136,10 +133,8 @@ class RequestContext:
             self.charge.add(_DECODED_FACTOR * len(params["_meta"]))
         self.meta = messages.exact_object(params, "_meta")
         version = self.headers.get("MCP-Protocol-Version")
-        self.modern = messages.VERSION_KEY in self.meta or not (
-            version is None or version in HANDSHAKE_PROTOCOL_VERSIONS
-        )
-        if key := NAME_BEARING_METHODS.get(method):
+        self.modern = messages.VERSION_KEY in self.meta or not (version is None or version in LEGACY_VERSIONS)
+        if key := NAME_PARAMS.get(method):
             self.name = self.text(key)
         if self.modern and method and message.id is not None:
             self._check_envelope()
@@ -171,21 +166,6 @@ class RequestContext:
         _check_routing(version, self.method, self.name, *headers)
         if self.meta.get(messages.LOG_LEVEL_KEY, "debug") not in LOG_LEVELS:
             raise invalid(f"{messages.LOG_LEVEL_KEY} is one of {', '.join(LOG_LEVELS)}.", 400)
-
-
-@lru_cache(maxsize=256)
-def _check_routing(version: str, method: str, name: str, *given: tuple[str, ...]) -> None:
-    """The headers must say what the body does. Calls of one tool are all alike in this."""
-    headers: dict[str, str] = {}
-    for header, values in zip(_ROUTING_HEADERS, given, strict=True):
-        if len(values) > 1:
-            raise JsonRpcError(HEADER_MISMATCH, f"The header {header} appears more than once.", status=400)
-        headers |= {header.lower(): text for text in values}
-    meta = {messages.VERSION_KEY: version, messages.CAPABILITIES_KEY: {}}
-    params = {"_meta": meta, NAME_BEARING_METHODS.get(method): name}
-    verdict = classify_inbound_request({"method": method, "params": params}, headers=headers)
-    if isinstance(verdict, InboundLadderRejection):
-        raise JsonRpcError(verdict.code, verdict.message, verdict.data, 400)
 
 
 def _check_meta(meta: Raw) -> None:

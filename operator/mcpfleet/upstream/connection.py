@@ -6,20 +6,16 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Protocol
 
 from mcpfleet.api.names import TransportType
 from mcpfleet.api.spec import Timeouts
-from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol import messages
 from mcpfleet.protocol.capabilities import Capabilities
-from mcpfleet.protocol.errors import JsonRpcError, WrongEndpoint, excerpt
+from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import LOG_LEVELS, Fields, Params
-from mcpfleet.protocol.versions import LATEST_MODERN, MODERN_VERSIONS
 from mcpfleet.runtime.budget import Budget
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.upstream.detection import detect_with_fastmcp
 from mcpfleet.upstream.handshake import Agreement, shake_hands
 from mcpfleet.upstream.notifications import NotificationStream
 from mcpfleet.upstream.offers import Offer, Terms
@@ -27,11 +23,8 @@ from mcpfleet.upstream.probing import Prober
 from mcpfleet.upstream.server_info import ServerInfo
 from mcpfleet.upstream.targets import HttpTarget, StdioTarget, Target, own_process
 from mcpfleet.upstream.transports.base import Transport
-from mcpfleet.upstream.transports.http_endpoint import HttpEndpoint
-from mcpfleet.upstream.transports.http_sse import HttpSse
 from mcpfleet.upstream.transports.listeners import CallListener
 from mcpfleet.upstream.transports.stdio import Stdio
-from mcpfleet.upstream.transports.streamable_http import SESSION_HEADER, StreamableHttp
 
 
 class Watcher(Protocol):
@@ -80,22 +73,20 @@ class Connection:
     @property
     def has_session(self) -> bool:
         """Whether the server holds an MCP session for it, over HTTP. Another would be a separate one."""
-        transport = self.transport
-        if isinstance(transport, StreamableHttp):
-            return SESSION_HEADER in transport.endpoint.headers
-        return isinstance(transport, HttpSse)
+        return self.transport.has_session
 
     @property
     def public(self) -> bool:
-        return isinstance(self.transport, StreamableHttp | HttpSse) and self.transport.endpoint.client.public
+        return self.transport.public
 
-    async def open(self, policy: AddressPolicy, budget: Budget, timeouts: Timeouts) -> None:
+    async def open(self, dialer: "Dialer", budget: Budget, timeouts: Timeouts) -> None:
         """Raises `Failure`. The connection must be closed either way."""
         limit = "startup" if isinstance(self.target, StdioTarget) or self.bridged else "connect"
         seconds: float = getattr(timeouts, limit)
+        discover_timeout = min(self._discover_timeout, seconds / 2)
         try:
             async with asyncio.timeout(seconds):
-                self.server_info, self.offer = await self._negotiate(policy, budget, seconds)
+                self.server_info, self.offer = await dialer.dial(self, budget, seconds, discover_timeout)
         except TimeoutError:
             message = f"No handshake within {seconds:g} s. Check the server, or raise spec.timeouts.{limit}."
             raise Failure("Timeout", message) from None
@@ -103,40 +94,6 @@ class Connection:
         self.notifications = NotificationStream(
             self.transport, self.server_info, lambda: self._watcher.on_drop(self)
         )
-
-    async def _negotiate(self, policy: AddressPolicy, budget: Budget, seconds: float) -> Agreement:
-        target, terms = self.target, self.terms
-        discover_timeout = min(self._discover_timeout, seconds / 2)
-
-        async def new_transport(over_sse: bool = False) -> Transport:
-            await self.close()
-            if isinstance(target, StdioTarget):
-                self.transport = Stdio(await target.launcher.launch(), self, budget)
-            elif over_sse:
-                self.transport = HttpSse(HttpEndpoint(target, policy), self, budget)
-                try:
-                    await self.transport.open()
-                except (WrongEndpoint, JsonRpcError) as error:
-                    raise refusal or _not_spoken(TransportType.SSE, error) from None
-            else:
-                self.transport = StreamableHttp(HttpEndpoint(target, policy), self, budget)
-            return self.transport
-
-        refusal: Failure | None = None
-        if isinstance(target, StdioTarget):
-            return await shake_hands(new_transport, terms, discover_timeout)
-        if target.bridged:  # The bridge is modern, and makes the offers to its server itself.
-            return await shake_hands(new_transport, Terms(version=LATEST_MODERN), seconds)
-        if target.transport is not TransportType.SSE:
-            try:
-                return await shake_hands(new_transport, terms, discover_timeout, detect_with_fastmcp)
-            except WrongEndpoint as wrong:
-                if terms.version in MODERN_VERSIONS:
-                    raise
-                if target.transport:
-                    raise _not_spoken(target.transport, wrong) from None
-                refusal = wrong
-        return await shake_hands(partial(new_transport, over_sse=True), terms, discover_timeout, None)
 
     def for_caller(self, capabilities: Capabilities, watcher: Watcher) -> "Connection":
         """Another connection to the same server, not yet open, which declares a caller's capabilities."""
@@ -221,13 +178,24 @@ class Connection:
         self._watcher.on_drop(self)
 
 
+class Dialer:
+    """Gives a connection its transport, and makes the handshake. This one reaches only processes."""
+
+    async def dial(
+        self, connection: Connection, budget: Budget, seconds: float, discover_timeout: float
+    ) -> Agreement:
+        """`seconds` is the time that the whole handshake has. Raises `Failure`."""
+        target = connection.target
+        assert isinstance(target, StdioTarget)
+
+        async def new_transport() -> Transport:
+            await connection.close()
+            connection.transport = Stdio(await target.launcher.launch(), connection, budget)
+            return connection.transport
+
+        return await shake_hands(new_transport, connection.terms, discover_timeout)
+
+
 _MODERN_KEYS = frozenset(
     (messages.VERSION_KEY, messages.CLIENT_INFO_KEY, messages.CAPABILITIES_KEY, messages.LOG_LEVEL_KEY)
 )
-
-
-def _not_spoken(transport: TransportType, error: WrongEndpoint | JsonRpcError) -> Failure:
-    advice = f"The URL does not serve {transport}. Leave out spec.transport to have it detected."
-    if isinstance(error, JsonRpcError):
-        return Failure("NotAnMcpServer", f"{advice} It said: {excerpt(error.message)}")
-    return Failure(error.reason, f"{advice} {error.message}")

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,15 +9,11 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
-from mcp.shared.inbound import (
-    encode_header_value,
-    find_invalid_x_mcp_header,
-    mcp_param_headers,
-    x_mcp_header_map,
-)
 
 from mcpfleet.protocol.errors import excerpt
+from mcpfleet.protocol.headers import encode_value
 from mcpfleet.protocol.messages import encode
+from mcpfleet.protocol.param_headers import MARK, HeaderParams, header_params, mirror
 from mcpfleet.upstream.output_schemas import SchemaFault, compilable
 
 MAX_KEY_LENGTH = 4096
@@ -27,7 +22,7 @@ MAX_NESTING = 100
 MAX_PARTS = 20_000
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
-_name_header = lru_cache(maxsize=1024)(encode_header_value)
+_name_header = lru_cache(maxsize=1024)(encode_value)
 
 
 class Unusable(Exception):
@@ -42,7 +37,7 @@ class Entry:
     """As the server sent it."""
     json: bytes = field(compare=False)
     """As it is served."""
-    header_params: Mapping[tuple[str, ...], str] | None = field(default=None, compare=False)
+    header_params: HeaderParams | None = field(default=None, compare=False)
     """A tool's arguments that are mirrored into Mcp-Param headers."""
     repeats_a_key: bool = field(default=False, compare=False)
     """Parsers disagree on which value of a repeated key counts, so such a tool matches no pin."""
@@ -53,7 +48,7 @@ class Entry:
 
     def headers(self, arguments: Any) -> dict[str, str]:
         """The modern era's routing headers for a use of this entry."""
-        mirrored = mcp_param_headers(self.header_params, arguments) if self.header_params else {}
+        mirrored = mirror(self.header_params, arguments) if self.header_params else {}
         return {"Mcp-Name": _name_header(self.key)} | mirrored
 
     @property
@@ -170,7 +165,7 @@ def is_object_schema(schema: Any) -> bool:
     return _fits(schema, _ObjectSchema)
 
 
-def _mend_tool(tool: dict[str, Any]) -> Mapping[tuple[str, ...], str] | None:
+def _mend_tool(tool: dict[str, Any]) -> HeaderParams | None:
     schema = tool.get("inputSchema") or {}
     if isinstance(schema, dict):
         empty = [name for name in ("type", "properties", "required") if schema.get(name) is None]
@@ -184,11 +179,12 @@ def _mend_tool(tool: dict[str, Any]) -> Mapping[tuple[str, ...], str] | None:
     if not is_object_schema(schema):
         raise Unusable(f"{excerpt(tool['name'])} (its inputSchema is not a JSON Schema of an object)")
     tool["inputSchema"] = schema
-    if b"x-mcp-header" not in encode(schema):  # Spares nearly every tool two slow walks.
+    if MARK.encode() not in encode(schema):  # Spares nearly every tool a slow walk.
         return None
-    if invalid := find_invalid_x_mcp_header(schema):
-        raise Unusable(f"{excerpt(tool['name'])} ({excerpt(invalid)})")
-    return x_mcp_header_map(schema) or None
+    try:
+        return header_params(schema) or None
+    except ValueError as invalid:
+        raise Unusable(f"{excerpt(tool['name'])} ({excerpt(str(invalid))})") from None
 
 
 def _mend_output_schema(tool: dict[str, Any]) -> tuple[bytes | None, str | None]:

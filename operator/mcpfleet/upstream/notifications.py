@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Set
 from contextlib import suppress
 
+from mcpfleet.api.names import TransportType
 from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import Params
 from mcpfleet.runtime.backoff import backoff
@@ -12,7 +13,6 @@ from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.server_info import ServerInfo
 from mcpfleet.upstream.transports.base import Transport
-from mcpfleet.upstream.transports.streamable_http import StreamableHttp
 
 _LONGEST_WAIT = 300.0
 _STABLE_AFTER = 5.0
@@ -32,7 +32,8 @@ class NotificationStream:
         """Whether the server would tell us of a change to its tools."""
 
     def start(self) -> None:
-        wanted = self._filter() if self._transport.modern else isinstance(self._transport, StreamableHttp)
+        transport = self._transport
+        wanted = self._filter() if transport.modern else transport.type is TransportType.STREAMABLE_HTTP
         self._task = self._transport.spawn(self._keep_open()) if wanted else None
 
     async def subscribe(self, uris: Set[str], timeout: float) -> None:
@@ -82,7 +83,6 @@ class NotificationStream:
 
     async def _listen(self) -> bool:
         if not self._transport.modern:
-            assert isinstance(self._transport, StreamableHttp)
             return await self._transport.listen()
         try:
             await self._transport.request("subscriptions/listen", {"notifications": self._filter()})

@@ -9,7 +9,6 @@ from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from mcpfleet.fleet.backends.base import TIMEOUT_HEADER
 from mcpfleet.fleet.service import Service
@@ -20,6 +19,7 @@ from mcpfleet.gateway.pipeline.route import Route
 from mcpfleet.protocol import messages, revisions
 from mcpfleet.protocol.errors import INTERNAL_ERROR, JsonRpcError
 from mcpfleet.protocol.messages import Params
+from mcpfleet.protocol.versions import MODERN_VERSIONS
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.connection import Connection
 
@@ -65,7 +65,7 @@ class LiveCatalogues:
             messages.SERVER_INFO_KEY: server_info.implementation,
             messages.BRIDGED_VERSION_KEY: server_info.version,
         }
-        result: Params = {"supportedVersions": MODERN_PROTOCOL_VERSIONS, "capabilities": capabilities}
+        result: Params = {"supportedVersions": MODERN_VERSIONS, "capabilities": capabilities}
         instructions = {"instructions": server_info.instructions} if server_info.instructions else {}
         return result | revisions.CACHEABLE | instructions | {"_meta": meta}
 

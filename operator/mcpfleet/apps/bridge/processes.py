@@ -11,8 +11,8 @@ from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.ports import Refused
-from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.protocol.capabilities import Capabilities
+from mcpfleet.upstream.connection import Dialer
 from mcpfleet.upstream.targets import Launcher, StdioTarget
 
 NAMESPACE = "bridge"
@@ -37,7 +37,7 @@ class Processes:
     """Each is a service of `fleet`. Only the shared one is restarted, so a caller learns of lost state."""
 
     def __init__(self, launcher: Launcher, spec: McpServiceSpec) -> None:
-        self.fleet = Fleet(AddressPolicy(local=False))
+        self.fleet = Fleet(Dialer())
         self._spec = spec.model_copy(update={"limits": _UNLIMITED})
         self._launcher = launcher
         self._numbers = count(1)

@@ -13,9 +13,10 @@ from mcpfleet.apps.bridge.methods import LiveCatalogues, explain, resolve
 from mcpfleet.apps.bridge.processes import NAMESPACE, Processes
 from mcpfleet.controller.workloads.workload import token_digest
 from mcpfleet.fleet.service import Service
+from mcpfleet.gateway.core import GatewayCore
+from mcpfleet.gateway.peers.forwarding import Forwarder
 from mcpfleet.gateway.pipeline.pipeline import Pipeline
 from mcpfleet.gateway.ports import OPERATOR_UID, Caller, Refused, Right
-from mcpfleet.gateway.server import Gateway
 from mcpfleet.net.http_request import Request, Response
 from mcpfleet.net.http_server import HttpServer
 from mcpfleet.upstream.targets import CAPABILITIES_HEADER, PROCESS_HEADER, Launcher
@@ -58,7 +59,7 @@ class Alone:
         return None
 
 
-class _Bridge(Gateway):
+class _Bridge(GatewayCore):
     def __init__(self, processes: Processes, digest: str) -> None:
         self._processes = processes
         self._catalogues = LiveCatalogues()
@@ -66,6 +67,7 @@ class _Bridge(Gateway):
             processes.fleet,
             OperatorOnly(digest),
             Alone(),
+            Forwarder(),
             catalogues=self._catalogues,
             make_pipeline=partial(Pipeline, resolve=resolve, explain=explain),
         )

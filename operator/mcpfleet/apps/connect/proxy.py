@@ -19,6 +19,7 @@ from mcpfleet.protocol.errors import (
     PARSE_ERROR,
     JsonRpcError,
 )
+from mcpfleet.protocol.headers import NAME_PARAMS
 from mcpfleet.protocol.messages import VERSION_KEY
 from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.sdk import errors
@@ -35,7 +36,6 @@ from mcpfleet.sdk._client.transport import (
 RESTART_SECONDS = 30
 """How long a request waits for a gateway that cannot be reached."""
 DRAIN_SECONDS = 10
-_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
 
 class _Params(msgspec.Struct):
@@ -50,7 +50,7 @@ class _Params(msgspec.Struct):
     def headers(self, method: str) -> dict[str, str]:
         """The headers of a modern message. A legacy message has none of its own."""
         version = (self.meta or {}).get(VERSION_KEY)
-        name = getattr(self, _NAMED_BY.get(method, ""), None)
+        name = getattr(self, NAME_PARAMS.get(method, ""), None)
         return {} if version is None else modern_headers(version, method, name)
 
 

@@ -39,6 +39,7 @@ from mcpfleet.observability.metrics import export_lost_lines
 from mcpfleet.runtime.budget import MemoryPool
 from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.runtime.work_queue import WorkQueue
+from mcpfleet.upstream.http_dialer import HttpDialer
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +104,10 @@ class Operator:
             kube, reviews, self._ready, [people, *(sign_in.authenticators if sign_in else ())]
         )
         fleet = Fleet(
-            self._policy, settings.public_url, settings.store_namespace, MemoryPool(settings.memory_limit)
+            HttpDialer(self._policy),
+            settings.public_url,
+            settings.store_namespace,
+            MemoryPool(settings.memory_limit),
         )
         replicas.services = fleet.services
         make_runner = LocalServers if settings.local else partial(self._workloads, key, election)

@@ -193,7 +193,7 @@ class PersonalBackend(SharedBackend):
                 self._require_open()
                 await self.credentials.authorization()  # A slow refresh must not hold a place.
                 async with self._pool.handshakes:
-                    await connection.open(self.runtime.policy, self.budget, timeouts)
+                    await connection.open(self.runtime.dialer, self.budget, timeouts)
                 connection.notifications.start()
                 await connection.notifications.subscribe(set(self.subscriptions), timeouts.connect)
                 self._require_open()

@@ -143,7 +143,7 @@ class PodConnections:
         connection = pod.connection or Connection(pod.target, pod, terms_of(supervisor.desired))
         try:
             if connection is not pod.connection:
-                await connection.open(supervisor.runtime.policy, supervisor.budget, spec.timeouts)
+                await connection.open(supervisor.runtime.dialer, supervisor.budget, spec.timeouts)
                 if not (connection.transport.modern and pod in self._pods.values()):
                     return
                 pod.connection = connection

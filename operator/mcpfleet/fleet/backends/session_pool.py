@@ -106,7 +106,7 @@ class SessionPool:
         self._opening[account] += 1
         generation = self._generation
         try:
-            await connection.open(supervisor.runtime.policy, supervisor.budget, spec.timeouts)
+            await connection.open(supervisor.runtime.dialer, supervisor.budget, spec.timeouts)
             connection.notifications.start()
             if generation != self._generation:
                 raise Failure("Reconfigured", "The service was changed meanwhile. Call again.")

@@ -206,7 +206,7 @@ class CapabilitySessions:
         """False when the server refuses another session. An outage raises `Failure`."""
         owner = self._owner
         try:
-            await connection.open(owner.runtime.policy, owner.budget, owner.desired.spec.timeouts)
+            await connection.open(owner.runtime.dialer, owner.budget, owner.desired.spec.timeouts)
         except Failure as failure:
             if failure.reason in _REFUSALS or (
                 isinstance(failure, HttpServerError) and failure.status == 500

@@ -215,7 +215,7 @@ class Connector:
     async def _open(self, connection: Connection) -> float:
         """Makes the handshake, reads the catalogue and subscribes. Returns the latency in milliseconds."""
         desired, began = self._service.desired, monotonic()
-        await connection.open(self._runtime.policy, self._service.budget, desired.spec.timeouts)
+        await connection.open(self._runtime.dialer, self._service.budget, desired.spec.timeouts)
         ms, self.public = (monotonic() - began) * 1000, connection.public
         connection.notifications.start()
         await self._service.cataloguer.read(connection, desired, self._service.interval)

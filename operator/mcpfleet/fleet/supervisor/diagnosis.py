@@ -67,7 +67,7 @@ async def diagnose(supervisor: Supervisor) -> list[Step]:
     at, began = "handshake", monotonic()
     try:
         if fresh:
-            await fresh.open(supervisor.runtime.policy, supervisor.budget, spec.timeouts)
+            await fresh.open(supervisor.runtime.dialer, supervisor.budget, spec.timeouts)
         connection = fresh or await supervisor.acquire()
         await checks.probe(connection, spec.health, supervisor.catalogue)
         server_info = connection.server_info

@@ -4,7 +4,6 @@ import asyncio
 from contextlib import ExitStack
 from typing import Protocol
 
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from msgspec import Raw
 
 from mcpfleet.fleet.directory import Directory
@@ -13,6 +12,7 @@ from mcpfleet.gateway.http.response_writer import Pieces
 from mcpfleet.net.http_request import Response
 from mcpfleet.protocol import apps, revisions, tasks
 from mcpfleet.protocol.messages import Params, encode
+from mcpfleet.protocol.versions import MODERN_VERSIONS
 from mcpfleet.upstream.entries import KINDS
 
 Answer = Params | Pieces | Response
@@ -43,7 +43,7 @@ class CatalogueMethods(Protocol):
 
 class CachedCatalogues:
     async def discover(self, context: RequestContext) -> Answer:
-        versions: Params = {"supportedVersions": MODERN_PROTOCOL_VERSIONS}
+        versions: Params = {"supportedVersions": MODERN_VERSIONS}
         return versions | revisions.CACHEABLE | describe(context.directory, modern=True)
 
     async def list(self, context: RequestContext) -> Answer:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
 
 from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.gateway.context import RequestContext, invalid
@@ -30,6 +29,7 @@ from mcpfleet.net.http_request import Response
 from mcpfleet.protocol import apps, messages
 from mcpfleet.protocol.errors import METHOD_NOT_FOUND, JsonRpcError
 from mcpfleet.protocol.messages import LOG_LEVELS, Params, value
+from mcpfleet.protocol.versions import LATEST_LEGACY, LEGACY_VERSIONS
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import KINDS
 
@@ -149,7 +149,7 @@ class Endpoint:
         asked = value(context.params, "protocolVersion", str)
         session = McpSession.begin(context.decoded("capabilities", dict) or {})
         context.writer.headers[SESSION_HEADER] = self._seal.close(session, context.holder)
-        version = asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
+        version = asked if asked in LEGACY_VERSIONS else LATEST_LEGACY
         return {"protocolVersion": version, "serverInfo": messages.IMPLEMENTATION} | describe(
             context.directory, modern=False
         )

@@ -7,13 +7,13 @@ import asyncio
 from contextlib import suppress
 from typing import Any, Protocol
 
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from msgspec import Raw
 
 from mcpfleet.fleet.backends.base import BackendCall, headers_for_a_bridge
 from mcpfleet.protocol import input_requests
 from mcpfleet.protocol.errors import JsonRpcError
 from mcpfleet.protocol.messages import Fields, Params
+from mcpfleet.protocol.versions import LEGACY_VERSIONS
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
@@ -54,7 +54,7 @@ async def complete(result: Fields, call: Repeatable) -> Fields:
 def _bridge_holding(call: Repeatable) -> Connection | None:
     """The connection, if it is to a bridge that holds a legacy server's call open while the server asks."""
     connection = call.connection
-    held = connection and connection.bridged and connection.server_info.version in HANDSHAKE_PROTOCOL_VERSIONS
+    held = connection and connection.bridged and connection.server_info.version in LEGACY_VERSIONS
     return connection if held else None
 
 

@@ -3,14 +3,14 @@
 import asyncio
 from typing import Any
 
-from mcp.shared.inbound import encode_header_value, validate_mcp_param_headers
-
 from mcpfleet.fleet.directory import Unresolved
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import MAX_NAME_LENGTH, RequestContext, invalid
 from mcpfleet.gateway.pipeline.deadline import Overdue
 from mcpfleet.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, JsonRpcError
+from mcpfleet.protocol.headers import encode_value
 from mcpfleet.protocol.messages import Params, value
+from mcpfleet.protocol.param_headers import check_mirrored
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.upstream.entries import PROMPTS, TOOLS, Entry, ListKind
 
@@ -66,7 +66,7 @@ class Route:
                 params["uri"] = self.key
             elif self.key and "ref" in params:
                 params["ref"] = {"type": "ref/resource", "uri": self.key}
-            return {"Mcp-Name": encode_header_value(self.name)} if context.name else {}
+            return {"Mcp-Name": encode_value(self.name)} if context.name else {}
         entry = self.service.listing.of(self.kind).get(self.name)
         if entry is None or entry is not self.routed_to:
             entry = self._still_authorized(entry, context)
@@ -149,11 +149,6 @@ def _to_resource(context: RequestContext, uri: str) -> Route:
 
 def _mirrored_arguments(entry: Entry, context: RequestContext) -> dict[str, Any]:
     arguments = value(context.params, "arguments", dict) or {}
-    schema = entry.definition["inputSchema"]
-    if (
-        context.modern
-        and not context.selection.search
-        and (wrong := validate_mcp_param_headers(schema, arguments, context.headers))
-    ):
-        raise JsonRpcError(wrong.code, wrong.message, status=400)
+    if entry.header_params and context.modern and not context.selection.search:
+        check_mirrored(entry.header_params, arguments, context.headers)
     return arguments

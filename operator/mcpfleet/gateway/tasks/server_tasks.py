@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from mcp.shared.inbound import encode_header_value
-
 from mcpfleet.fleet.backends.base import Backend
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.pipeline.deadline import Overdue
 from mcpfleet.gateway.pipeline.filter import Filter
 from mcpfleet.protocol import input_requests, messages, tasks
 from mcpfleet.protocol.errors import INVALID_REQUEST, JsonRpcError
+from mcpfleet.protocol.headers import encode_value
 from mcpfleet.protocol.messages import Fields, Params, value
 from mcpfleet.protocol.tasks import raw
 from mcpfleet.runtime.budget import Budget
@@ -146,7 +145,7 @@ class _TaskRequest:
     def prepare(self, connection: Connection) -> tuple[Params, Mapping[str, str]]:
         if not connection.transport.modern:
             raise TaskLost
-        return self._params, {"Mcp-Name": encode_header_value(self._params["taskId"])}
+        return self._params, {"Mcp-Name": encode_value(self._params["taskId"])}
 
     def on_notification(self, method: str, params: Fields) -> None:
         """The extension has no progress or log messages."""

@@ -1,15 +1,16 @@
 """Listing, finding and calling an agent's tools."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import urlencode
 
 from mcpfleet.api.info import Json
 from mcpfleet.api.names import to_label
 from mcpfleet.protocol.errors import HEADER_MISMATCH
+from mcpfleet.protocol.param_headers import HeaderParams, header_params, mirror
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.gateway import GatewayClient
@@ -27,7 +28,7 @@ class ToolClient:
     def __init__(self, gateway: GatewayClient) -> None:
         self._gateway = gateway
         self._services: dict[str, frozenset[str]] = {}
-        self._mirrored: dict[tuple[str, str | None, str], Mapping[tuple[str, ...], str]] = {}
+        self._mirrored: dict[tuple[str, str | None, str], HeaderParams] = {}
 
     async def listed(
         self, namespace: str, service: str | None, view: str = "tools", **query: str
@@ -80,16 +81,14 @@ class ToolClient:
     ) -> T:
         """Calls `send` with the Mcp-Param headers. Few tools have any, so it learns them from a refusal."""
         key = namespace, service, name
-        headers = _headers(self._mirrored.get(key), arguments)
+        headers = mirror(self._mirrored.get(key, {}), arguments)
         try:
             return await send(headers)
         except errors.RpcError as error:
             if error.code != HEADER_MISMATCH:
                 raise
-            from mcp.shared.inbound import x_mcp_header_map
-
-            self._mirrored[key] = x_mcp_header_map((await self.find(namespace, name, service)).input_schema)
-            if (wanted := _headers(self._mirrored[key], arguments)) == headers:
+            self._mirrored[key] = header_params((await self.find(namespace, name, service)).input_schema)
+            if (wanted := mirror(self._mirrored[key], arguments)) == headers:
                 raise
         return await send(wanted)
 
@@ -143,11 +142,3 @@ def _interpretations(name: str) -> dict[str, str]:
             service = to_label(typed)
             interpretations[service] = name if service == typed else f"{service}__{own}"
     return interpretations
-
-
-def _headers(mirrored: Mapping[tuple[str, ...], str] | None, arguments: Mapping[str, Any]) -> dict[str, str]:
-    if not mirrored:
-        return {}
-    from mcp.shared.inbound import mcp_param_headers  # It takes longer to import than a command takes to run.
-
-    return mcp_param_headers(mirrored, arguments)

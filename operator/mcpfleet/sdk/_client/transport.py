@@ -1,6 +1,5 @@
 """The operator's own Streamable HTTP transport, pointed at the gateway."""
 
-import base64
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
@@ -9,6 +8,7 @@ import aiohttp
 import msgspec
 
 from mcpfleet.protocol.errors import JsonRpcError, SessionLost
+from mcpfleet.protocol.headers import encode_value
 from mcpfleet.protocol.messages import MAX_MESSAGE_BYTES, Fields, Message, encode
 from mcpfleet.runtime.budget import UnlimitedBudget
 from mcpfleet.runtime.failure import Failure
@@ -137,11 +137,4 @@ class GatewayTransport(StreamableHttp):
 def modern_headers(version: object, method: str, name: object) -> dict[str, str]:
     """The headers in which a modern message repeats its version, its method and the name of its target."""
     values = {"MCP-Protocol-Version": version, "Mcp-Method": method, "Mcp-Name": name}
-    return {header: _header_value(value) for header, value in values.items() if isinstance(value, str)}
-
-
-def _header_value(text: str) -> str:
-    """The same as `encode_header_value` in the mcp package, which is too slow to import for a command."""
-    if text.isascii() and text.isprintable() and text == text.strip() and not text.startswith("=?"):
-        return text
-    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="
+    return {header: encode_value(value) for header, value in values.items() if isinstance(value, str)}

@@ -81,6 +81,19 @@ class Transport(ABC):
             notification = messages.notification("notifications/cancelled", {"requestId": request_id})
             self.spawn(self._send_quietly(notification))
 
+    @property
+    def has_session(self) -> bool:
+        return False
+
+    @property
+    def public(self) -> bool:
+        """Whether the server is at a public address."""
+        return False
+
+    async def listen(self) -> bool:
+        """Follows the legacy era's separate stream of notifications until it ends. False if there is none."""
+        return False
+
     def agree(self, version: str, modern: bool) -> None:
         self.version, self.modern = version, modern
 

@@ -26,6 +26,14 @@ class HttpSse(Transport):
         self.endpoint = endpoint
         self._opened = asyncio.Event()
 
+    @property
+    def has_session(self) -> bool:
+        return True
+
+    @property
+    def public(self) -> bool:
+        return self.endpoint.client.public
+
     async def open(self) -> None:
         response = await self.endpoint.send("GET", {"Accept": "text/event-stream"})
         if response.content_type != "text/event-stream":

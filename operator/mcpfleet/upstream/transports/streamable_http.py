@@ -38,6 +38,14 @@ class StreamableHttp(Transport):
         self.endpoint = endpoint
         self._listening = False
 
+    @property
+    def has_session(self) -> bool:
+        return SESSION_HEADER in self.endpoint.headers
+
+    @property
+    def public(self) -> bool:
+        return self.endpoint.client.public
+
     def agree(self, version: str, modern: bool) -> None:
         super().agree(version, modern)
         self.endpoint.headers["MCP-Protocol-Version"] = version
