@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 PRELUDE = """
 import logging, sys
 from mcpfleet.observability.logs import configure_logs, log_sink
@@ -35,6 +37,15 @@ def test_a_servers_words_stay_text_on_a_terminal():
     assert "Now warning" in line
     assert "[2J" in line
     assert "\x1b" not in line
+
+
+@pytest.mark.parametrize("style", ["json", "text"])
+def test_a_traceback_is_logged_without_local_variables(style):
+    program = PRELUDE + "token = 's3' + 'cret'\ntry: 1 / 0\nexcept Exception: log.exception('Failed')"
+    command = [sys.executable, "-c", program, style]
+    written = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "ZeroDivisionError" in (json.loads(written)["exception"] if style == "json" else written)
+    assert "s3cret" not in written
 
 
 def test_a_reader_who_has_stopped_stalls_nothing():

@@ -33,7 +33,8 @@ def answer(method, params):
             info = {"name": "plain", "version": "1"}
             return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
         case "tools/list":
-            return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in TOOLS]}
+            schema = {"type": "object"} | json.loads(os.getenv("INPUT_SCHEMA", "{}"))
+            return {"tools": [{"name": name, "inputSchema": schema} for name in TOOLS]}
         case "tools/call":
             value = TOOLS[params["name"]](**params.get("arguments", {}))
             return {"content": [{"type": "text", "text": json.dumps(value)}]}

@@ -5,13 +5,12 @@ Only proof that the issuer did not use the token puts it back. No timeout, crash
 """
 
 import asyncio
+import logging
 import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-
-import structlog
 
 from mcpfleet.api.login import login_command
 from mcpfleet.auth.oauth.login_secret import Claim, Conflict, LoginStore, StoredLogin
@@ -31,7 +30,7 @@ FINAL_ERRORS = (
 """The errors after which only a new login helps. Some issuers send them with HTTP 200."""
 _CLIENT_REFUSED = ("invalid_client", "unauthorized_client", "incorrect_client_credentials")
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -220,4 +219,5 @@ class LoginTokens(Renewing):
         self._unsaved = False
 
     def _warn(self, event: str, failure: Failure) -> None:
-        log.warning(event, namespace=self._store.namespace, name=self._store.service, error=str(failure))
+        service = f"{self._store.namespace}/{self._store.service}"
+        log.warning(event, extra={"service": service, "error": str(failure)})
