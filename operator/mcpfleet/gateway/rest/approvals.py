@@ -5,7 +5,7 @@ from typing import Any
 
 from mcpfleet.api.approval import ApprovalPhase
 from mcpfleet.api.info import Json
-from mcpfleet.fleet.directory import Directory
+from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.gateway.approvals.approvals import Approvals
 from mcpfleet.gateway.pipeline.record import Recorder
@@ -54,8 +54,9 @@ class ApprovalViews:
             and self._is_genuine(approval, directory)
             and query.get("uid", approval.uid) == approval.uid
         ):
-            raise Refused(
-                404, f"There is no approval {name} in {namespace}. It may have been used, or have expired."
+            raise Unresolved(
+                "NotFound",
+                f"There is no approval {name} in {namespace}. It may have been used, or have expired.",
             )
         decided = await self._approvals.decide(approval, caller, phase, query.get("reason", ""))
         self._recorder.decided(caller, decided)

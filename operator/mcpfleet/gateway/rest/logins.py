@@ -6,6 +6,7 @@ from typing import Any
 from yarl import URL
 
 from mcpfleet.api.info import Json
+from mcpfleet.fleet.directory import Unresolved
 from mcpfleet.fleet.registry import Fleet
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.login_links import LoginLinks, logins_of
@@ -73,7 +74,7 @@ class LoginViews:
             raise forbidden(request.caller, "call", namespace)
         if service := self._fleet.get((namespace, name)):
             return service
-        raise Refused(404, f"There is no service in {namespace} named {name}.")
+        raise Unresolved("NotFound", f"There is no service in {namespace} named {name}.")
 
     def _shown(self, service: Service, caller: Caller) -> Json:
         logins = logins_of(service)
