@@ -22,11 +22,11 @@ _OFFLINE = [
 
 
 class Console(Program):
-    def __init__(self, kubeconfig, folder, browser=None):
+    def __init__(self, kubeconfig, folder, browser=None, args=()):
         """`browser` is the command that opens a link."""
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        command = [*MCPFLEET, "ui", "--port", str(port), *([] if browser else ["--no-browser"])]
+        command = [*MCPFLEET, "ui", "--port", str(port), *args, *([] if browser else ["--no-browser"])]
         env = os.environ | {"KUBECONFIG": str(kubeconfig), "BROWSER": browser or ""}
         super().__init__("console", command, folder, port, env)
 

@@ -126,3 +126,10 @@ def test_clearing_a_field_removes_its_empty_groups():
 )
 def test_who_manages_a_resource(metadata, tool):
     assert manager({"metadata": metadata}) == tool
+
+
+def test_a_service_of_a_class_gets_no_variable_that_was_not_typed():
+    stored, url = {"className": "database", "access": []}, "postgres://ann:hunter2hunter2@db/app"
+    spec, credentials = apply_form(stored, Form(env=[Row("DATABASE", url), Row("MODE", "fast")]))
+    assert credentials == {"DATABASE": url}
+    assert spec == stored | {"env": [{"name": "DATABASE"}, {"name": "MODE", "value": "fast"}]}

@@ -147,6 +147,10 @@ class _Edit:
             self._variables.keep(stored)
         elif row.secret is False:
             self._variables.keep({"name": row.name, "value": spelled(row.value)})
+        elif "className" in self._stored:
+            # A class allows no variable but its own, so a credential cannot be split off into a new one.
+            is_secret = holds_credential({"env": [{"name": row.name, "value": spelled(row.value)}]})
+            self._define(msgspec.structs.replace(row, secret=is_secret))
         else:
             self._variables.define(row.name, _shielded(row.value))
 

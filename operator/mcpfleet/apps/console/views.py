@@ -10,7 +10,7 @@ from mcpfleet.apps.console.editing import holds_credential
 from mcpfleet.apps.console.messages import reworded
 from mcpfleet.configs.manifests import to_yaml
 from mcpfleet.kube.kinds import Object
-from mcpfleet.sdk.results import ToolResult
+from mcpfleet.sdk.results import ToolInfo, ToolResult
 
 # In this order, because Flux and Argo CD install charts too.
 _MANAGERS = {
@@ -48,6 +48,9 @@ def row(info: ServiceInfo) -> Json:
         "pinned": "pins" in (info.config.get("tools") or {}),
         "perCaller": info.config.get("session") == "PerCaller",
         "needsLogin": not owner and info.reason in ("LoginRequired", "LoginExpired"),
+        "personalLogin": bool(((info.config.get("auth") or {}).get("login") or {}).get("perCaller")),
+        "hasApprovers": has_approvers(info.config),
+        "className": info.config.get("className"),
         "owner": owner and {"namespace": owner["namespace"], "id": owner["name"]},
     }
 
@@ -63,9 +66,25 @@ def detail(info: ServiceInfo, resource: Object) -> Json:
         "commandLine": shlex.join([*filter(None, [info.command]), *info.args]),
         "uid": metadata["uid"],
         "generation": metadata["generation"],
+        "classVersion": resource.get("status", {}).get("classVersion"),
         "changed": _last_changed(resource),
         "manager": manager(resource),
         "manifest": to_yaml([_for_git(resource)]),
+    }
+
+
+def has_approvers(spec: Json) -> bool:
+    return any(rule.get("approvers") for rule in spec.get("access") or ())
+
+
+def service_class(resource: Object) -> Json:
+    spec = resource["spec"]
+    return {
+        "name": resource["metadata"]["name"],
+        "version": resource["metadata"]["generation"],
+        "description": spec.get("description"),
+        "variables": spec.get("variables", []),
+        "access": spec["template"].get("access"),
     }
 
 
@@ -87,6 +106,15 @@ def event(source: Object) -> Json:
         "time": next(filter(None, times), source["metadata"]["creationTimestamp"]),
         "count": series.get("count") or source.get("count") or 1,
     } | {key: source.get(key) for key in ("type", "reason", "message")}
+
+
+def found_tool(tool: ToolInfo) -> Json:
+    """The definition has the tool's name within its service, where the console calls it."""
+    return {
+        "name": tool.name,
+        "service": {"namespace": tool.namespace, "id": tool.service, "name": tool.service_name},
+        "definition": tool.definition | {"name": tool.tool_name},
+    }
 
 
 def result(outcome: ToolResult) -> Json:

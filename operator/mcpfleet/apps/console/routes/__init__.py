@@ -1,5 +1,15 @@
 """The pages' requests. Each module has the routes of one part of the console."""
 
-from mcpfleet.apps.console.routes import catalogue, paste, pins, services, session
+from mcpfleet.apps.console.routes import (
+    account,
+    approvals,
+    catalogue,
+    classes,
+    paste,
+    pins,
+    services,
+    session,
+)
 
-routes = [route for module in (session, services, paste, catalogue, pins) for route in module.routes]
+_MODULES = (session, services, paste, classes, catalogue, pins, approvals, account)
+routes = [route for module in _MODULES for route in module.routes]

@@ -15,7 +15,8 @@ from mcpfleet.sdk.errors import InvalidError
 
 T = TypeVar("T")
 CLIENT = web.AppKey("client", FleetClient)
-SERVICE = "/api/agents/{agent}/services/{name}"
+AGENT = "/api/agents/{agent}"
+SERVICE = AGENT + "/services/{name}"
 
 
 @web.middleware
@@ -31,10 +32,15 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
         return answer(body, status)
 
 
+def agent_of(request: web.Request) -> tuple[FleetClient, str]:
+    """The client, and the namespace of the agent in the path."""
+    client = request.app[CLIENT]
+    return client, client.namespace_of(request.match_info["agent"])
+
+
 def target(request: web.Request) -> tuple[FleetClient, str, str]:
     """The client, and the namespace and name of the service in the path."""
-    client = request.app[CLIENT]
-    return client, client.namespace_of(request.match_info["agent"]), to_label(request.match_info["name"])
+    return *agent_of(request), to_label(request.match_info["name"])
 
 
 async def body_of(request: web.Request, shape: type[T]) -> T:

@@ -10,7 +10,7 @@ from aiohttp import web
 from mcpfleet.api.info import Json, pins_of
 from mcpfleet.api.names import short_hash
 from mcpfleet.apps.console import views
-from mcpfleet.apps.console.routes.base import SERVICE, answer, body_of, target, typed_json
+from mcpfleet.apps.console.routes.base import AGENT, SERVICE, agent_of, answer, body_of, target, typed_json
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
 from mcpfleet.sdk._client.pins import approved_definitions
@@ -22,6 +22,7 @@ _LISTS = {
     "prompts": {"prompts": "prompts/list"},
     "resources": {"resources": "resources/list", "resourceTemplates": "resources/templates/list"},
 }
+_MOST_FOUND = 20
 _EXAMPLE = {"name": "search", "description": "What it does", "inputSchema": {"type": "object"}}
 
 
@@ -43,6 +44,13 @@ async def catalogue(request: web.Request) -> web.Response:
     methods = _LISTS[request.match_info["kind"]].items()
     lists = (client.gateway.list_all(namespace, method, key, name) for key, method in methods)
     return answer([item for items in await asyncio.gather(*lists) for item in items])
+
+
+@routes.get(f"{AGENT}/search")
+async def search_tools(request: web.Request) -> web.Response:
+    client, namespace = agent_of(request)
+    found = await client.search_tools(namespace, request.query.get("query", ""), _MOST_FOUND)
+    return answer([*map(views.found_tool, found)])
 
 
 @routes.post(f"{SERVICE}/call")

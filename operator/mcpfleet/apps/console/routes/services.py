@@ -2,6 +2,7 @@
 
 import hmac
 import secrets
+from collections.abc import Awaitable
 from contextlib import suppress
 
 import msgspec
@@ -40,8 +41,14 @@ class _Change(msgspec.Struct):
 async def create(request: web.Request) -> web.Response:
     client, new = request.app[CLIENT], await body_of(request, _NewService)
     spec, credentials = apply_form({}, _with_owners_namespace(client, new))
+    where = new.agent.strip(), new.name.strip()
+    return await added(client, client.save(*where, spec, credentials, create_only=True))
+
+
+async def added(client: FleetClient, creation: Awaitable[Object]) -> web.Response:
+    """The new service's row. A name that is taken is a fault of the name's field."""
     try:
-        saved = await client.save(new.agent.strip(), new.name.strip(), spec, credentials, create_only=True)
+        saved = await creation
     except errors.ConflictError as error:
         raise errors.InvalidError(str(error), {"metadata.name": str(error)}) from None
     return answer(views.row(client.info(saved)) | {"warnings": saved["warnings"]})

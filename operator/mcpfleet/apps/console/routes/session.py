@@ -12,9 +12,9 @@ routes = web.RouteTableDef()
 async def session(request: web.Request) -> web.Response:
     client = request.app[CLIENT]
     if await client.gateway_only(client.namespace):
-        return answer({"cluster": client.url, "agent": client.namespace})
+        return answer({"cluster": client.url, "agent": client.namespace, "kubeconfig": False})
     login = client.cluster.kube.login
-    return answer({"cluster": login.context or login.server, "agent": client.namespace})
+    return answer({"cluster": login.context or login.server, "agent": client.namespace, "kubeconfig": True})
 
 
 @routes.get("/api/snippets")

@@ -3,28 +3,40 @@
 import { useLoad } from "./lib/api.js";
 import { connect, fleet } from "./lib/feed.js";
 import { place } from "./lib/router.js";
+import { NeedsKubeconfig, Session } from "./lib/session.js";
 import { ConnectionTag, LostConnection } from "./lib/status.js";
 import { readLink, token } from "./lib/token.js";
 import { html, render, useLayoutEffect, useRef } from "./lib/view.js";
 import { Button, Code, Contained, Empty, Icon, LinkButton, Missing, Toasts, useTitle } from "./lib/widgets.js";
+import { AccountPage } from "./pages/account.js";
+import { ApprovalsPage, ApprovalsTitle } from "./pages/approvals.js";
 import { ConnectPage } from "./pages/connect.js";
 import { EditPage, NewPage } from "./pages/edit.js";
 import { FleetPage } from "./pages/fleet.js";
+import { SearchPage } from "./pages/search.js";
 import { ServicePage } from "./pages/service.js";
+import { CallbackPage } from "./service/login.js";
 
 const SERVICE = "(/agents/[a-z0-9-]+/services/[a-z0-9-]+)";
-// A page gets the session, and as `path` the group of its pattern.
+// A page gets as `path` the group of its pattern.
 const PAGES = [
   ["/", FleetPage],
-  ["/new", NewPage],
+  ["/new", NewPage, { needsKubeconfig: true }],
+  ["/search", SearchPage],
+  ["/approvals", ApprovalsPage],
+  ["/account", AccountPage],
+  ["/callback", CallbackPage],
   ["/connect", ConnectPage],
   [SERVICE, ServicePage],
-  [`${SERVICE}/edit`, EditPage],
+  [`${SERVICE}/edit`, EditPage, { needsKubeconfig: true }],
 ];
 // The bar's links. A title may be a template, such as one with a count. The first link covers all other pages.
 const SECTIONS = [
   { href: "/", title: "Fleet" },
-  { href: "/connect", title: "Connect an agent" },
+  { href: "/search", title: "Find a tool" },
+  { href: "/approvals", title: html`<${ApprovalsTitle} />` },
+  { href: "/connect", title: html`Connect<span class="not-on-phones"> an agent</span>` },
+  { href: "/account", title: "You" },
 ];
 
 const root = document.documentElement;
@@ -36,9 +48,9 @@ function toggleTheme() {
 }
 
 function Page({ pathname, session }) {
-  for (const [pattern, Chosen] of PAGES) {
+  for (const [pattern, Chosen, { needsKubeconfig } = {}] of PAGES) {
     const match = pathname.match(`^${pattern}/?$`);
-    if (match) return html`<${Chosen} session=${session} path=${match[1]} />`;
+    if (match) return html`<${needsKubeconfig && !session.kubeconfig ? NeedsKubeconfig : Chosen} path=${match[1]} />`;
   }
   return html`<${NoSuchPage} />`;
 }
@@ -69,7 +81,9 @@ function Console() {
       <nav aria-label="Main">
         ${SECTIONS.map((each) => html`<a href=${each.href} aria-current=${each === section ? "page" : null}>${each.title}</a>`)}
       </nav>
-      <span class="cluster" title="The kubeconfig context"><${Icon} name="boxes" /><span>${session?.cluster}</span></span>
+      <span class="cluster" title=${session?.kubeconfig ? "The kubeconfig context" : "The gateway"}>
+        <${Icon} name="boxes" /><span>${session?.cluster}</span>
+      </span>
       <${ConnectionTag} />
       <${Button} icon="sun-moon" kind="bare" aria-label="Switch between light and dark" onClick=${toggleTheme} />
     </header>
@@ -78,7 +92,7 @@ function Console() {
       <${Contained} key=${pathname}>
         ${
           session
-            ? html`<${Page} pathname=${pathname} session=${session} />`
+            ? html`<${Session.Provider} value=${session}><${Page} pathname=${pathname} session=${session} /><//>`
             : html`<${Missing} error=${error} what="the console" />`
         }
       <//>

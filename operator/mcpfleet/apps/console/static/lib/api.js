@@ -30,8 +30,11 @@ async function exchange(method, path, body) {
 
 export const request = async (method, path, body) => parse(await exchange(method, path, body));
 
-/** Reads `path`, again when `version` changes and `every` so many ms. Old data stays beside a new error. */
-export function useLoad(path, { version, every } = {}) {
+/**
+ * Reads `path`, again when `version` changes and `every` so many ms. Old data stays beside a new error.
+ * After a slow answer it pauses for longer, up to `longest`.
+ */
+export function useLoad(path, { version, every, longest = 10 * every } = {}) {
   const [state, setState] = useState({});
   useEffect(() => {
     let wanted = true;
@@ -49,7 +52,7 @@ export function useLoad(path, { version, every } = {}) {
           return old.path === path && old.text === text && !old.error ? old : { text, data: parse(text), path };
         });
       }
-      const pause = Math.min(10 * every, Math.max(every, (performance.now() - started) / POLLING_SHARE));
+      const pause = Math.min(longest, Math.max(every, (performance.now() - started) / POLLING_SHARE));
       if (every) timer = setTimeout(load, pause);
     }
     load(true);

@@ -4,7 +4,7 @@ import { h } from "../vendor/preact.js";
 import { useLayoutEffect, useMemo, useReducer } from "../vendor/hooks.js";
 import htm from "../vendor/htm.js";
 
-export { h, render } from "../vendor/preact.js";
+export { createContext, h, render } from "../vendor/preact.js";
 export * from "../vendor/hooks.js";
 
 const MOST_KEPT = 200;

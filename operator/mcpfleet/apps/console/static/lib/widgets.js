@@ -101,6 +101,9 @@ export const Facts = ({ items }) =>
       .map(([label, value]) => html`<div key=${label}><dt>${label}</dt><dd>${value ?? "–"}</dd></div>`)}
   </dl>`;
 
+/** One item to a line, or false for none, which `Facts` leaves out. */
+export const lines = (items) => items?.length > 0 && items.map((item) => html`<div>${item}</div>`);
+
 export const Tabs = ({ label, tabs, current, href }) =>
   html`<nav class="tabs" aria-label=${label}>
     ${Object.entries(tabs).map(

@@ -3,10 +3,12 @@
 import { request, useLoad, useTask } from "../lib/api.js";
 import { fleet, follow } from "../lib/feed.js";
 import { go, param, pathOf, withParams } from "../lib/router.js";
+import { useSession } from "../lib/session.js";
 import { html, useState } from "../lib/view.js";
-import { Button, Facts, Field, Managed, Notice, Tabs, toast, useTitle } from "../lib/widgets.js";
-import { AgentField } from "../service/agent.js";
+import { Button, Facts, Managed, Notice, Tabs, toast, useTitle } from "../lib/widgets.js";
+import { AgentField, NameField } from "../service/agent.js";
 import { KINDS, ServiceForm, faultAt, kindOf, labelOf, onlyOf } from "../service/form.js";
+import { FromClass } from "../service/from-class.js";
 import { Paste } from "./paste.js";
 import { Crumbs, MissingService } from "./service.js";
 
@@ -15,36 +17,39 @@ const BLANK = { fields: {}, headers: [], env: [] };
 const announce = (verb, { name, warnings }) =>
   warnings.length ? toast(`${verb} ${name}. ${warnings.join(" ")}`, "warn") : toast(`${verb} ${name}`);
 
-export function NewPage({ session }) {
+async function add(path, body) {
+  const saved = await request("POST", path, body);
+  follow(saved.namespace);
+  announce("Added", saved);
+  go(pathOf(saved));
+}
+
+export function NewPage() {
+  const session = useSession();
   useTitle("Add a service");
   fleet.use();
-  const tabs = { ...KINDS, paste: "Paste an mcp.json" };
+  const tabs = { ...KINDS, class: "From a class", paste: "Paste an mcp.json" };
   const kind = Object.hasOwn(tabs, param("kind")) ? param("kind") : "http";
   const [agent, setAgent] = useState(param("agent") || session.agent);
   const [name, setName] = useState("");
   const [form, setForm] = useState(BLANK);
   const chooseAgent = (typed) => (setAgent(typed), go(withParams({ agent: typed }), { replace: true }));
-  const saving = useTask(async () => {
-    const saved = await request("POST", "/services", { ...onlyOf(kind, form), agent, name });
-    follow(saved.namespace);
-    announce("Added", saved);
-    go(pathOf(saved));
-  });
+  const saving = useTask(() => add("/services", { ...onlyOf(kind, form), agent, name }));
+  const special = {
+    class: html`<${FromClass} agent=${agent} onAgent=${chooseAgent} add=${add} />`,
+    paste: html`<${Paste} agent=${agent} onAgent=${chooseAgent} />`,
+  };
   return html`<div class="narrow">
     <${Crumbs}><span>Add a service</span><//>
     <header class="heading"><h1>Add a service</h1></header>
     <${Tabs} label="Kind" tabs=${tabs} current=${kind} href=${(each) => withParams({ kind: each })} />
     ${
-      kind === "paste"
-        ? html`<${Paste} agent=${agent} onAgent=${chooseAgent} />`
-        : html`<${ServiceForm} kind=${kind} stored=${BLANK} form=${form} setForm=${setForm} saving=${saving}
-          submit="Add service" back="/">
-          <${Field} label="Name" hint="Its tools are listed as name_tool." error=${faultAt(saving.error, "metadata.name")}>
-            ${(control) => html`<input ...${control} required autocomplete="off" placeholder="weather" value=${name}
-              onInput=${(event) => setName(event.target.value)} />`}
-          <//>
-          <${AgentField} value=${agent} onChange=${chooseAgent} error=${faultAt(saving.error, "metadata.namespace")} />
-        <//>`
+      special[kind] ??
+      html`<${ServiceForm} kind=${kind} stored=${BLANK} form=${form} setForm=${setForm} saving=${saving}
+        submit="Add service" back="/">
+        <${NameField} value=${name} onChange=${setName} error=${faultAt(saving.error, "metadata.name")} />
+        <${AgentField} value=${agent} onChange=${chooseAgent} error=${faultAt(saving.error, "metadata.namespace")} />
+      <//>`
     }
   </div>`;
 }
@@ -59,6 +64,12 @@ export function EditPage({ path }) {
       <div><h1>Edit <bdi>${service.name}</bdi></h1><p>Whatever this form does not show stays as it is.</p></div>
     </header>
     <${Managed} by=${service.manager} />
+    ${
+      service.className &&
+      html`<${Notice} icon="boxes">
+        The class ${service.className} decides how this server runs, and which variables it takes.
+      <//>`
+    }
     <${EditForm} service=${service} path=${path} />
   </div>`;
 }

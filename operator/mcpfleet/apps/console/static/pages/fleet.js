@@ -4,6 +4,7 @@ import { agentOf, connect, fleet, follow } from "../lib/feed.js";
 import { TRANSPORTS, counted, latency } from "../lib/format.js";
 import { go, param, pathOf, withParams } from "../lib/router.js";
 import { matches } from "../lib/search.js";
+import { IfKubeconfig } from "../lib/session.js";
 import { Doubts } from "../lib/status.js";
 import { html } from "../lib/view.js";
 import {
@@ -43,7 +44,7 @@ export function FleetPage() {
   return html`
     <header class="heading">
       <div><h1>Fleet</h1><p>${totals.join(" · ")}</p></div>
-      <${LinkButton} kind="primary" icon="plus" href="/new">Add service<//>
+      <${IfKubeconfig}><${LinkButton} kind="primary" icon="plus" href="/new">Add service<//><//>
     </header>
     <${Doubts} />
     ${rows.length ? html`<${Services} rows=${matching(rows)} agents=${agents} />` : html`<${NoServices} />`}
@@ -158,20 +159,27 @@ const Row = ({ row }) => html`<tr>
   <td class="number ${row.latency == null ? "blank" : ""}">${latency(row.latency) ?? "–"}</td>
 </tr>`;
 
+export const isScaledToZero = ({ state, reason }) => state === "healthy" && reason === "ScaledToZero";
+
 export const Traits = ({ service }) => [
   service.needsLogin && html`<${Tag} icon="key-round" tone="warn">Needs login<//>`,
   service.drifted && html`<${Tag} icon="shield-exclamation-point" tone="warn">Tools drifted<//>`,
   service.pinned && !service.drifted && html`<${Tag} icon="pin">Pinned<//>`,
   service.owner && html`<${Tag} icon="share-2">Shared by ${agentOf(service.owner.namespace)}<//>`,
+  service.className && html`<${Tag} icon="boxes">Class ${service.className}<//>`,
+  service.personalLogin && html`<${Tag} icon="key-round">Personal login<//>`,
+  isScaledToZero(service) && html`<${Tag} icon="circle-pause">Scaled to zero<//>`,
   service.perCaller && html`<${Tag} icon="users">Per caller<//>`,
 ];
 
 const NoServices = () => html`<${Empty} icon="plug" title="No services yet">
-  <p>Add an MCP server by its URL or its command, or bring over the ones in your desktop client's config.</p>
-  <div class="buttons">
-    <${LinkButton} kind="primary" href="/new">Add your first service<//>
-    <${LinkButton} href="/new?kind=paste">Paste an mcp.json<//>
-  </div>
+  <${IfKubeconfig}>
+    <p>Add an MCP server by its URL or its command, or bring over the ones in your desktop client's config.</p>
+    <div class="buttons">
+      <${LinkButton} kind="primary" href="/new">Add your first service<//>
+      <${LinkButton} href="/new?kind=paste">Paste an mcp.json<//>
+    </div>
+  <//>
 <//>`;
 
 const Forbidden = ({ message }) => html`<${Empty} icon="lock" title="You may not list services">

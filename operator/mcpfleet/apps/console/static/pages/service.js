@@ -4,15 +4,18 @@ import { useLoad } from "../lib/api.js";
 import { fleet, judged } from "../lib/feed.js";
 import { duration } from "../lib/format.js";
 import { param, pathOf } from "../lib/router.js";
+import { useSession } from "../lib/session.js";
 import { Doubts } from "../lib/status.js";
 import { html, useReducer, useState } from "../lib/view.js";
 import { Code, Contained, Countdown, Empty, Icon, LinkButton, Message, Missing, Notice } from "../lib/widgets.js";
 import { STATES, State, Tabs, Tag, Time, useTitle } from "../lib/widgets.js";
+import { Access } from "../service/access.js";
 import { Actions } from "../service/actions.js";
 import { Prompts, Resources, Tools } from "../service/catalogue.js";
+import { LoginNotice } from "../service/login.js";
 import { Overview } from "../service/overview.js";
 import { Drift, PinDialog } from "../service/pins.js";
-import { Traits } from "./fleet.js";
+import { Traits, isScaledToZero } from "./fleet.js";
 
 const POLL_MS = 1500;
 
@@ -26,18 +29,21 @@ export const MissingService = ({ error }) =>
   html`<${Missing} error=${error} what="this service"><${LinkButton} href="/">Go to the fleet<//><//>`;
 
 // Each tab gets the service, a `version` that changes with each action and spec, `onDone` and `onReview`.
+// With `offered`, only some services or sessions have the tab.
 const TABS = {
   overview: { title: () => "Overview", Content: Overview },
-  tools: { title: (service) => html`Tools <small>${service.tools}</small>`, Content: Tools },
+  tools: { title: (service) => html`Tools ${!service.personalLogin && html`<small>${service.tools}</small>`}`, Content: Tools },
   prompts: { title: () => "Prompts", Content: Prompts },
   resources: { title: () => "Resources", Content: Resources },
-  events: { title: () => "Events", Content: Events },
+  access: { title: () => "Access", Content: Access },
+  events: { title: () => "Events", Content: Events, offered: (_, session) => session.kubeconfig },
   manifest: { title: () => "Manifest", Content: Manifest },
 };
 
 export function ServicePage({ path }) {
   const [actions, acted] = useReducer((count) => count + 1, 0);
   const [reviewing, setReviewing] = useState(false);
+  const session = useSession();
   const { rows, doubts } = fleet.use();
   const row = rows.find((each) => pathOf(each) === path);
   const { data, error } = useLoad(path, { every: POLL_MS, version: `${actions} ${row?.state}` });
@@ -45,8 +51,9 @@ export function ServicePage({ path }) {
   if (!data || [403, 404].includes(error?.status)) return html`<${MissingService} error=${error} />`;
 
   const service = data.info.live ? data : judged(data, doubts);
-  const tab = Object.hasOwn(TABS, param("tab")) ? param("tab") : "overview";
-  const titles = Object.fromEntries(Object.entries(TABS).map(([name, { title }]) => [name, title(service)]));
+  const tabs = Object.entries(TABS).filter(([, { offered }]) => offered?.(service, session) ?? true);
+  const titles = Object.fromEntries(tabs.map(([name, { title }]) => [name, title(service)]));
+  const tab = Object.hasOwn(titles, param("tab")) ? param("tab") : "overview";
   const { uid, generation, state, tools, drifted, info } = service;
   const version = [actions, uid, generation, state, tools, drifted, info.up_to_date].join();
   const shared = { service, version, onDone: acted, onReview: () => setReviewing(true) };
@@ -70,6 +77,13 @@ export function ServicePage({ path }) {
     </header>
     <${Staleness} service=${service} error=${error} />
     <${Trouble} service=${service} />
+    ${
+      isScaledToZero(service) &&
+      html`<${Notice} icon="circle-pause" title="The server is stopped, because it was idle">
+        Its tools are still listed. The next call or test starts it, and waits for it.
+      <//>`
+    }
+    ${(service.personalLogin || service.className || service.owner) && html`<${LoginNotice} ...${shared} />`}
     ${service.drifted && html`<${Drift} ...${shared} />`}
     <${Tabs} label="Service" tabs=${titles} current=${tab} href=${(name) => `${path}?tab=${name}`} />
     <${Contained} key=${tab}><${TABS[tab].Content} ...${shared} /><//>

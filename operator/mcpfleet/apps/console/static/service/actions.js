@@ -4,6 +4,7 @@ import { request, useLoad, useTask } from "../lib/api.js";
 import { latency } from "../lib/format.js";
 import { fleet } from "../lib/feed.js";
 import { go, pathOf } from "../lib/router.js";
+import { IfKubeconfig } from "../lib/session.js";
 import { html, useEffect, useState } from "../lib/view.js";
 import {
   Button,
@@ -47,14 +48,16 @@ export function Actions({ service, onDone }) {
   const shared = { service, onDone };
   return html`<div class="buttons">
     ${!suspended && html`<${Button} icon="stethoscope" onClick=${() => setDialog("test")}>Test<//>`}
-    ${!suspended && html`<${Action} ...${shared} action="restart" icon="rotate-cw">Restart<//>`}
-    ${
-      suspended
-        ? html`<${Action} ...${shared} action="resume" icon="play">Connect<//>`
-        : html`<${Action} ...${shared} action="suspend" icon="pause">Disconnect<//>`
-    }
-    <${LinkButton} icon="pencil" href="${pathOf(service)}/edit">Edit<//>
-    <${Button} icon="trash" kind="quiet bad" onClick=${() => setDialog("delete")}>Delete<//>
+    <${IfKubeconfig}>
+      ${!suspended && html`<${Action} ...${shared} action="restart" icon="rotate-cw">Restart<//>`}
+      ${
+        suspended
+          ? html`<${Action} ...${shared} action="resume" icon="play">Connect<//>`
+          : html`<${Action} ...${shared} action="suspend" icon="pause">Disconnect<//>`
+      }
+      <${LinkButton} icon="pencil" href="${pathOf(service)}/edit">Edit<//>
+      <${Button} icon="trash" kind="quiet bad" onClick=${() => setDialog("delete")}>Delete<//>
+    <//>
     ${dialog === "test" && html`<${TestDialog} service=${service} onClose=${close} />`}
     ${dialog === "delete" && html`<${DeleteDialog} service=${service} onClose=${close} />`}
   </div>`;

@@ -1,9 +1,15 @@
-// Fields that name an agent, or one of its services.
+// Fields that name an agent or a service.
 
 import { fleet } from "../lib/feed.js";
 import { pathOf } from "../lib/router.js";
 import { html } from "../lib/view.js";
 import { Field } from "../lib/widgets.js";
+
+export const NameField = ({ value, onChange, error }) =>
+  html`<${Field} label="Name" hint="Its tools are listed as name_tool." error=${error}>
+    ${(control) => html`<input ...${control} required autocomplete="off" placeholder="weather" value=${value}
+      onInput=${(event) => onChange(event.target.value)} />`}
+  <//>`;
 
 export function AgentField({ value, onChange, error }) {
   const hint = "An agent is a namespace. A new one is created.";

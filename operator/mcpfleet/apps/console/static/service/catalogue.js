@@ -4,6 +4,7 @@ import { useLoad } from "../lib/api.js";
 import { pretty, text } from "../lib/format.js";
 import { param, pathOf, withParams } from "../lib/router.js";
 import { naturally } from "../lib/search.js";
+import { IfKubeconfig } from "../lib/session.js";
 import { html, kept, useMemo, useState } from "../lib/view.js";
 import { Button, Code, Contained, Empty, Missing, Notice, STATES, Tag } from "../lib/widgets.js";
 import { Action } from "./actions.js";
@@ -17,12 +18,15 @@ const POLL_MS = 3000;
 export function Tools({ service, version, onDone, onReview }) {
   const [declaring, setDeclaring] = useState(false);
   const shared = { service, onDone };
+  const mayDeclare = !service.owner && !service.className;
   return html`
-    <div class="buttons toolbar">
-      ${!service.suspended && html`<${Action} ...${shared} action="refresh" icon="refresh-cw">Refresh tools<//>`}
-      ${!service.owner && html`<${Button} icon="list-plus" onClick=${() => setDeclaring(true)}>Declare by hand<//>`}
-      <${Button} icon="pin" onClick=${onReview}>${service.pinned ? "Review pins" : "Pin tools"}<//>
-    </div>
+    <${IfKubeconfig}>
+      <div class="buttons toolbar">
+        ${!service.suspended && html`<${Action} ...${shared} action="refresh" icon="refresh-cw">Refresh tools<//>`}
+        ${mayDeclare && html`<${Button} icon="list-plus" onClick=${() => setDeclaring(true)}>Declare by hand<//>`}
+        <${Button} icon="pin" onClick=${onReview}>${service.pinned ? "Review pins" : "Pin tools"}<//>
+      </div>
+    <//>
     ${
       service.spec.tools?.declared &&
       html`<${Notice}>These tools are declared by hand. The server's own list is not read.<//>`
@@ -62,11 +66,7 @@ function Browser({ service, version, kind, Detail }) {
         onInput=${(event) => setSearch(event.target.value)} />
       <ul>
         ${found.slice(0, LONGEST_LIST).map(
-          (item) => html`<li key=${keyOf(item)}>
-            <a href=${withParams({ item: keyOf(item) })} aria-current=${item === chosen ? "true" : null}>
-              <b>${text(item.name)}</b> <small>${text(item.description).slice(0, 200)}</small>
-            </a>
-          </li>`,
+          (item) => html`<${Entry} key=${keyOf(item)} name=${keyOf(item)} item=${item} chosen=${item === chosen} />`,
         )}
       </ul>
       ${found.length > LONGEST_LIST && html`<small>Search to find the other ${found.length - LONGEST_LIST}.</small>`}
@@ -74,15 +74,8 @@ function Browser({ service, version, kind, Detail }) {
     </nav>
     ${
       chosen
-        ? html`<section class="card stack" key=${key}>
-          <header><h2><code>${key}</code></h2><small>${text(chosen.title)}</small></header>
-          ${chosen.description && html`<p class="prose">${text(chosen.description)}</p>`}
-          <${Contained}><${Detail} id="${service.uid} ${kind} ${key}" path=${pathOf(service)} item=${chosen} /><//>
-          <details>
-            <summary>${kind === "tools" ? "Schema and definition" : "Definition"}</summary>
-            <${Code} label="the definition">${pretty(chosen)}<//>
-          </details>
-        </section>`
+        ? html`<${Item} key=${key} name=${key} item=${chosen} Detail=${Detail} id="${service.uid} ${kind} ${key}"
+          path=${pathOf(service)} aside=${text(chosen.title)} />`
         : html`<${Empty} icon="search" title="${key} is not served">
           <p>It was withheld or removed. What you typed for it is kept.</p>
         <//>`
@@ -90,7 +83,24 @@ function Browser({ service, version, kind, Detail }) {
   </div>`;
 }
 
-function Tool({ id, path, item }) {
+export const Entry = ({ name, item, chosen }) => html`<li>
+  <a href=${withParams({ item: name })} aria-current=${chosen ? "true" : null}>
+    <b>${text(item.name)}</b> <small>${text(item.description).slice(0, 200)}</small>
+  </a>
+</li>`;
+
+/** `path` is that of the item's service. Its input and result are kept under `id`. */
+export const Item = ({ name, item, Detail, id, path, aside }) => html`<section class="card stack">
+  <header><h2><code>${name}</code></h2><small>${aside}</small></header>
+  ${item.description && html`<p class="prose">${text(item.description)}</p>`}
+  <${Contained}><${Detail} id=${id} path=${path} item=${item} /><//>
+  <details>
+    <summary>${Detail === Tool ? "Schema and definition" : "Definition"}</summary>
+    <${Code} label="the definition">${pretty(item)}<//>
+  </details>
+</section>`;
+
+export function Tool({ id, path, item }) {
   const { readOnlyHint, destructiveHint } = item.annotations ?? {};
   return html`
     ${readOnlyHint === true && html`<p><${Tag}>Says it only reads<//></p>`}

@@ -70,7 +70,7 @@ const MORE = {
 
 const fieldsFor = (kind, table) => Object.entries(table).filter(([, { kinds }]) => kinds?.includes(kind) ?? true);
 
-export const kindOf = (spec) => (spec.serviceRef ? "shared" : spec.url ? "http" : "stdio");
+export const kindOf = (spec) => (spec.className ? "class" : spec.serviceRef ? "shared" : spec.url ? "http" : "stdio");
 
 /** Without what was typed under another kind's tab. */
 export const onlyOf = (kind, { fields, headers, env, verbatim }) => ({
@@ -90,6 +90,9 @@ export const faultAt = (error, path) =>
     .filter(([field]) => isWithin(field, path))
     .map(([, fault]) => fault)
     .join(" ");
+
+export const verdictOf = (error) =>
+  error?.refused ? "Nothing was saved" : "It may have been saved. Look at the service before you try again.";
 
 /** `stored` is the form as it was opened, and `self` the service that is being edited. */
 export function ServiceForm({ kind, self, stored, form, setForm, secrets, saving, conflict, submit, back, children }) {
@@ -115,7 +118,7 @@ export function ServiceForm({ kind, self, stored, form, setForm, secrets, saving
       onChange=${(rows) => setForm((old) => ({ ...old, [path]: rows }))} />`;
   const lists = {
     headers: kind === "http" || stored.headers.length > 0,
-    env: kind === "stdio" || stored.env.length > 0,
+    env: kind === "stdio" || kind === "class" || stored.env.length > 0,
   };
   const paths = [
     ...fieldsFor(kind, { ...MAIN, ...MORE }).map(([path]) => path),
@@ -125,9 +128,6 @@ export function ServiceForm({ kind, self, stored, form, setForm, secrets, saving
   const faults = Object.entries(error?.fields ?? {});
   const unplaced = faults.filter(([field]) => !places.some((path) => isWithin(field, path)));
   const message = faults.length ? unplaced.map((pair) => pair.join(": ")).join("\n") : error?.message;
-  const verdict = error?.refused
-    ? "Nothing was saved"
-    : "It may have been saved. Look at the service before you try again.";
   const borrow = (row) => {
     const chosen = { "serviceRef.namespace": row?.agent ?? "", "serviceRef.name": row?.name ?? "" };
     setForm((old) => ({ ...old, fields: { ...old.fields, ...chosen } }));
@@ -140,7 +140,7 @@ export function ServiceForm({ kind, self, stored, form, setForm, secrets, saving
   return html`<form class="card stack" ref=${element} onSubmit=${prevented(() => saving.run())}>
     <div class="fields">${children}${owner}${inputs(MAIN)}</div>
     ${
-      kind !== "shared" &&
+      OWN.includes(kind) &&
       html`<${Checkbox} checked=${Boolean(form.verbatim)} onChange=${(verbatim) => setForm((old) => ({ ...old, verbatim }))}>
         ${kind === "http" ? "The URL holds" : "The arguments hold"} no secret
         <small>Otherwise, whatever looks like a credential there goes into a Secret.</small>
@@ -148,8 +148,11 @@ export function ServiceForm({ kind, self, stored, form, setForm, secrets, saving
     }
     ${lists.headers && pairs("headers", "Headers", "header")}
     ${lists.env && pairs("env", "Variables", "variable")}
-    <details><summary>Connection, filters and limits</summary><div class="fields">${inputs(MORE)}</div></details>
-    ${conflict || html`<${Failure} title=${verdict} error=${message && { message }} />`}
+    <details>
+      <summary>${kind === "class" ? "Filters and limits" : "Connection, filters and limits"}</summary>
+      <div class="fields">${inputs(MORE)}</div>
+    </details>
+    ${conflict || html`<${Failure} title=${verdictOf(error)} error=${message && { message }} />`}
     <footer>
       <${LinkButton} href=${back}>Cancel<//>
       <${Button} type="submit" kind="primary" busy=${saving.busy}>${submit}<//>

@@ -4,7 +4,7 @@ import { fleet } from "../lib/feed.js";
 import { TRANSPORTS, counted, latency, pretty } from "../lib/format.js";
 import { pathOf } from "../lib/router.js";
 import { html } from "../lib/view.js";
-import { Card, Code, Countdown, Facts, Time, Words } from "../lib/widgets.js";
+import { Card, Code, Countdown, Facts, Time, Words, lines } from "../lib/widgets.js";
 import { Plot } from "./plot.js";
 
 const SESSIONS = {
@@ -20,7 +20,6 @@ function link(service) {
   const { agent, name } = fleet.get().rows.find((row) => pathOf(row) === pathOf(service)) ?? {};
   return html`<a href=${pathOf(service)}>${agent ?? service.namespace}/${name ?? service.id}</a>`;
 }
-const lines = (items) => items?.length > 0 && items.map((item) => html`<div>${item}</div>`);
 
 export function Overview({ service }) {
   const { info, spec } = service;
@@ -80,17 +79,20 @@ export function Overview({ service }) {
   `;
 }
 
-function connection({ info, spec, owner, commandLine, transport }) {
+function connection({ info, spec, owner, commandLine, transport, personalLogin, className, classVersion }) {
   return {
+    Class: className ? `${className}${classVersion ? `, version ${classVersion}` : ""}` : undefined,
     URL: code(spec.url),
     Command: code(commandLine || undefined),
     Image: code(spec.image),
     Directory: code(spec.workingDir),
+    Replicas: spec.replicas,
+    "Scales to zero": spec.scaleToZeroAfter && `After ${spec.scaleToZeroAfter} without a call`,
     "Shared from": Boolean(owner) && link(owner),
     Transport: TRANSPORTS[transport],
     Server: info.server && `${info.server.name} ${info.server.version}`,
     Protocol: info.protocol_version,
-    OAuth: spec.auth && (spec.auth.login ? "A person's login" : "Client credentials"),
+    OAuth: spec.auth && (personalLogin ? "Each caller's own login" : spec.auth.login ? "A person's login" : "Client credentials"),
     "Client id": code(info.client_id),
     "Agent's endpoint": code(info.endpoint),
     Metadata: spec.metadata && code(JSON.stringify(spec.metadata)),
@@ -100,13 +102,14 @@ function connection({ info, spec, owner, commandLine, transport }) {
 function access(service) {
   const { session = "Shared", limits = {} } = service.spec;
   const tools = service.spec.tools ?? {};
+  const unset = service.className ? "As its class sets" : "Default";
   const borrowers = fleet.get().rows.filter((row) => row.owner && pathOf(row.owner) === pathOf(service));
   return {
-    Connection: service.owner ? "As its owner sets" : SESSIONS[session],
+    Connection: service.owner ? "As its owner sets" : service.className ? "As its class sets" : SESSIONS[session],
     "Callers connected": service.perCaller && limits.sessions && `At most ${limits.sessions} per replica`,
     "Borrowed by": lines(borrowers.map(link)),
-    "Service limit": quota(limits),
-    "Caller limit": quota(limits.perCaller ?? {}),
+    "Service limit": quota(limits, unset),
+    "Caller limit": quota(limits.perCaller ?? {}, unset),
     "Tool timeouts": lines(
       Object.entries(limits.toolTimeouts ?? {}).map(([tool, limit]) => html`${code(tool)} ${limit}`),
     ),
@@ -116,10 +119,10 @@ function access(service) {
   };
 }
 
-function quota({ callsPerSecond, callsInFlight }) {
+function quota({ callsPerSecond, callsInFlight }, unset) {
   const set = [
     callsPerSecond && `${counted(callsPerSecond, "call")} a second`,
     callsInFlight && `${callsInFlight} at once`,
   ];
-  return set.some(Boolean) ? `${set.filter(Boolean).join(", ")}, per replica` : "Default";
+  return set.some(Boolean) ? `${set.filter(Boolean).join(", ")}, per replica` : unset;
 }

@@ -4,6 +4,7 @@ import { request, useLoad, useTask } from "../lib/api.js";
 import { Diff } from "../lib/diff.js";
 import { counted, revealed } from "../lib/format.js";
 import { pathOf } from "../lib/router.js";
+import { IfKubeconfig } from "../lib/session.js";
 import { html, useReducer, useRef } from "../lib/view.js";
 import { Button, Dialog, Failure, Managed, Message, Missing, Notice, Tag, once, toast } from "../lib/widgets.js";
 
@@ -11,7 +12,7 @@ const CHANGES = { changed: ["warn", "Changed"], new: ["warn", "New"], gone: ["pl
 
 export function Drift({ service, onReview }) {
   const { message } = service.info.conditions.find((each) => each.type === "ToolsDrifted");
-  const review = service.pinned && html`<${Button} onClick=${onReview}>Review changes<//>`;
+  const review = service.pinned && html`<${IfKubeconfig}><${Button} onClick=${onReview}>Review changes<//><//>`;
   return html`<${Notice} tone="warn" icon="shield-exclamation-point" title="Some tools are withheld" action=${review}>
     <${Message}>${message}<//>
   <//>`;
