@@ -141,7 +141,11 @@ async def test_a_child_gets_its_own_env_and_none_of_our_credentials(rig, monkeyp
         ({"command": __file__}, "CommandNotFound", "Permission denied"),
         ({"command": "cat", "workingDir": "/no/such/folder"}, "CommandNotFound", "spec.workingDir"),
         ({"command": "cat", "args": ["\0"]}, "CommandNotFound", "NUL"),
-        ({"command": "sh", "args": ["-c", "printf usage >&2; exit 2"]}, "ProcessExited", "ends: usage"),
+        (
+            {"command": "sh", "args": ["-c", "printf usage >&2; exit 2"]},
+            "ProcessExited",
+            "last output: usage",
+        ),
         ({"command": "cat"}, "HandshakeFailed", "handshake"),
     ],
 )

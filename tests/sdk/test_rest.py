@@ -66,6 +66,8 @@ def test_every_route_answers_as_described_and_shows_no_credential(operator, name
             continue  # tests/oauth/test_personal.py checks these against an issuer.
         if operation["operationId"] == "listClasses":
             continue  # tests/classes/test_classes.py checks this where there are classes.
+        if operation["operationId"] == "getLog":
+            continue  # tests/sdk/test_activity.py checks this where there is a process.
         path = template.format(namespace=namespace, name="maps")
         if operation["operationId"] in ("approve", "deny"):
             path = template.format(namespace=namespace, name=waiting.pop())

@@ -15,6 +15,7 @@ from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.tasks import TaskSet
 from mcpfleet.runtime.work_queue import WorkQueue
+from mcpfleet.upstream.stderr_log import StderrLog
 from mcpfleet.upstream.targets import HttpTarget, ServerProcess, StdioTarget, Target
 from mcpfleet.upstream.transports.process import Process
 
@@ -64,25 +65,31 @@ class LocalServers:
     def __init__(self, queue: WorkQueue) -> None:
         self._queue = queue
         self._servers: dict[Key, _LocalServer] = {}
+        self._processes: dict[Key, Process] = {}
         self._stopping = TaskSet()
 
     def serve(self, desired: Desired, inputs: Inputs, _digest: str) -> Desired:
         if desired.activation == "":
             self.remove(desired.key)
             return desired
-        return replace(desired, target=self._target(desired, inputs))
+        # A changed process gets a new log, since the old one may hold values that are no longer masked.
+        process = local_process(desired.spec, inputs)
+        if self._processes.get(desired.key) != process:
+            self._processes[desired.key] = replace(process, log=StderrLog())
+        process = self._processes[desired.key]
+        return replace(desired, target=self._target(desired, inputs, process), stderr=process.log)
 
-    def _target(self, desired: Desired, inputs: Inputs) -> Target | Blocked:
+    def _target(self, desired: Desired, inputs: Inputs, process: Process) -> Target | Blocked:
         key, spec = desired.key, desired.spec
         if not spec.port or desired.suspended:
-            self.remove(key)
-            return _SUSPENDED if spec.port else StdioTarget(local_process(spec, inputs))
-        headers, identity = inputs.headers(), (local_process(spec, inputs), spec.port, desired.restarted_at)
+            self._stop(key)
+            return _SUSPENDED if spec.port else StdioTarget(process)
+        headers, identity = inputs.headers(), (process, spec.port, desired.restarted_at)
         server = self._servers.get(key)
         if server is None or server.identity != identity:
-            self.remove(key)
+            self._stop(key)
             server = _LocalServer(_free_port() if spec.image else spec.port, identity)
-            process = local_process(spec, inputs, server.port)
+            process = replace(local_process(spec, inputs, server.port), log=process.log)
             server.task = asyncio.create_task(self._keep_running(key, server, process))
             self._servers[key] = server
         url = f"http://127.0.0.1:{server.port}{spec.path}"
@@ -94,6 +101,10 @@ class LocalServers:
         self.remove(desired.key)
 
     def remove(self, key: Key) -> None:
+        self._processes.pop(key, None)
+        self._stop(key)
+
+    def _stop(self, key: Key) -> None:
         if server := self._servers.pop(key, None):
             server.task.cancel()
             self._stopping.spawn(asyncio.wait([server.task]))

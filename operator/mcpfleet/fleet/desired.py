@@ -10,6 +10,7 @@ from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.fleet.demand import Demand
 from mcpfleet.upstream.catalogue import Catalogue
 from mcpfleet.upstream.server_info import ServerInfo
+from mcpfleet.upstream.stderr_log import StderrLog
 from mcpfleet.upstream.targets import HttpTarget, Target
 
 Key = tuple[str, str]
@@ -84,6 +85,8 @@ class Desired:
     """Whether such a server was healthy with this spec and these Secrets before it was stopped."""
     rollout: Blocked | None = None
     """Why Pods of an earlier spec still take the calls."""
+    stderr: StderrLog | None = None
+    """Where its processes write under `--local`."""
 
     @property
     def key(self) -> Key:

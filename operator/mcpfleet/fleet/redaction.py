@@ -16,6 +16,7 @@ from mcpfleet.api.credentials import Credential, is_credential_name
 from mcpfleet.fleet.desired import Desired
 from mcpfleet.fleet.masking.masker import MASK, masker_for
 from mcpfleet.fleet.masking.spellings import encodings
+from mcpfleet.runtime import crash_output
 from mcpfleet.upstream.targets import HttpTarget
 
 SHORTEST = 4
@@ -23,6 +24,8 @@ SHORTEST = 4
 _SHORTEST_PART = 8
 _MAX_PARTS = 200
 _LONGEST_ENCODED = 4096
+_MESSAGE_LENGTH = 960  # An Event adds the change of state, and holds 1,000 characters.
+_STYLES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x20\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]+")
 
 
@@ -53,6 +56,26 @@ class Redactor:
         """One short line that is safe for a status, a log or a terminal."""
         text = self._redacted(_CONTROLS.sub(" ", self._redacted(text))).strip()
         return text if len(text) <= length else f"{text[: length // 3]} ... {text[-(length * 2 // 3 - 5) :]}"
+
+    def message(self, text: str) -> str:
+        """As `line`, except that the output of a crashed server keeps its lines and its cause."""
+        if crash_output.HEADING not in text:
+            return self.line(text)
+        ours, _, output = text.partition(crash_output.HEADING)
+        lines = [
+            " " * min(len(line) - len(line.lstrip(" ")), 8) + self.line(line, 400)
+            for line in _STYLES.sub("", self._redacted(output)).split("\n")[-100:]
+        ]
+        shown = crash_output.appended(self.line(ours, 300), lines, _MESSAGE_LENGTH)
+        # The mask has been applied to each part. A value that spans parts shows only in the whole.
+        flat = _CONTROLS.sub(" ", shown)
+        return shown if self._redacted(flat) == flat else self.line(shown)
+
+    def text(self, text: str) -> str:
+        """A log as it was written, but for the secrets. Whoever prints it must escape it."""
+        masked = self._redacted(text)
+        unstyled = _STYLES.sub("", masked)  # A change of colour may stand within a value.
+        return masked if unstyled == masked or (again := self._redacted(unstyled)) == unstyled else again
 
     def _redacted(self, text: str) -> str:
         for spelling in self._longest_first:

@@ -171,7 +171,7 @@ class Service:
         """A message about the backend's present state, as this service's namespace may see it."""
         if self.uses_owners_backend or (self.owner and not isinstance(self.backend.desired.target, Blocked)):
             return OWNERS_TROUBLE if failing else "Through the shared service."
-        return self.backend.redactor.line(message)
+        return self.backend.redactor.message(message)
 
     def masked(self, params: Fields) -> Fields:
         """A notification that belongs to no call, without credentials. Raises `Failure`."""
@@ -207,7 +207,7 @@ class Service:
             return
         if now[:2] != self._announced[:2] and snapshot.settled:
             fields = {"service": f"{self.namespace}/{self.name}", "reason": health.reason}
-            detail = {"detail": self.explain(health.message)} if health.failing else {}
+            detail = {"detail": " ".join(self.explain(health.message).split())} if health.failing else {}
             log.log(
                 logging.WARNING if detail else logging.INFO, "Now %s", health.state, extra=fields | detail
             )

@@ -24,7 +24,7 @@ from mcpfleet.gateway.ports import (
     SignIn,
     Tracer,
 )
-from mcpfleet.gateway.rest import login_pages, routes, views
+from mcpfleet.gateway.rest import activity, login_pages, routes, views
 from mcpfleet.gateway.rest.approvals import ApprovalViews
 from mcpfleet.gateway.rest.can_i import CanIView
 from mcpfleet.gateway.rest.classes import ClassView
@@ -66,10 +66,12 @@ class Gateway(GatewayCore):
         self._handover = handover.SessionHandover(replicas, seal, self._session_states)
         links, approving = self._login_links, self._approvals
         self._login_pages = login_pages.LoginPages(fleet, links, self._identify)
+        self._activity = activity.ActivityViews(fleet, access, replicas, self._recorder)
         self.rest_routes = [
             *views.routes(fleet, access),
             *SearchView(fleet, access, self._searcher).routes,
             *LoginViews(fleet, access, links).routes,
+            *self._activity.routes,
             *WhoAmIView(fleet, access).routes,
             *(ClassView(access, classes).routes if classes else ()),
             *CanIView(fleet, access, self._evaluator).routes,
@@ -101,6 +103,8 @@ class Gateway(GatewayCore):
             return self._serve(self._forwarder.admit(request))
         if request.path == handover.PATH:
             return self._handover.answer(request)
+        if request.path == activity.PEER_PATH:
+            return self._activity.answer_peer(request)
         if request.path == "/" and request.method == "GET":
             return routes.sign_of_life()
         if request.path.startswith(login_pages.PREFIX):

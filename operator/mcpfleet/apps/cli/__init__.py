@@ -14,6 +14,8 @@ COMMANDS = {
     "run": ("run", "Run the operator and its gateway."),
     "list": ("show", "List services and their state."),
     "get": ("show", "Show one service in full."),
+    "logs": ("activity", "Print what a service's server wrote to stderr."),
+    "calls": ("activity", "List an agent's recent calls, and where their time went."),
     "tools": ("tools", "List an agent's tools."),
     "call": ("tools", "Call a tool."),
     "test": ("manage", "Test a service's connection, step by step."),

@@ -4,14 +4,26 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import NoReturn
 
 import click
 
 from mcpfleet.api.info import Json, ServiceInfo, pins_of
 from mcpfleet.api.redact import redacted
+from mcpfleet.apps.cli.activity import outcome_of
 from mcpfleet.apps.cli.options import option
-from mcpfleet.apps.cli.output import Table, age, emit, milliseconds, note, one_line, output_option, state_text
+from mcpfleet.apps.cli.output import (
+    Table,
+    age,
+    emit,
+    milliseconds,
+    note,
+    one_line,
+    output_option,
+    plain,
+    state_text,
+)
 from mcpfleet.apps.cli.session import client_command, complete_service
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk._client.client import FleetClient
@@ -20,6 +32,7 @@ from mcpfleet.sdk.errors import McpFleetError
 
 Columns = dict[str, Callable[[ServiceInfo], object]]
 
+_LABEL_WIDTH = 16
 _NAMESPACE: Columns = {"NAMESPACE": lambda info: info.namespace}
 _USUAL: Columns = {
     "NAME": lambda info: info.name,
@@ -159,18 +172,44 @@ async def get_command(client: FleetClient, namespace: str, name: str, output: st
         emit(info.to_dict(), output)
     else:
         version = manifest.get("status", {}).get("classVersion")
-        facts = {label: value for label, value in _facts(info, version).items() if value not in (None, "")}
+        facts = _facts(info, version) | (await _call_facts(client, namespace, name) if info.live else {})
         for label, value in facts.items():
-            click.echo(f"{label + ':':<16}{state_text(value) if label == 'State' else one_line(value)}")
+            if value not in (None, ""):
+                click.echo(f"{label + ':':<{_LABEL_WIDTH}}{_fact_text(label, value)}")
         if info.conditions:
             click.echo()
-            rows = [
-                [each["type"], each["status"], each["reason"], each.get("message")]
-                for each in info.conditions
-            ]
+            said, rows = {info.state_metadata.error_message: "See Error."}, []
+            for each in info.conditions:
+                message = each.get("message", "")
+                rows.append([each["type"], each["status"], each["reason"], said.get(message, message)])
+                said.setdefault(message, message and f"See {each['type']}.")
             Table("CONDITION", "STATUS", "REASON", "MESSAGE").print(rows)
     if not info.live:
         _note_not_live(manifest["notLive"]["message"])
+
+
+def _fact_text(label: str, value: object) -> str:
+    if label == "Error":  # The indent keeps a server's lines from passing for ours.
+        return plain(str(value)).replace("\n", "\n" + " " * _LABEL_WIDTH)
+    return state_text(value) if label == "State" else one_line(value)
+
+
+async def _call_facts(client: FleetClient, agent: str, name: str) -> dict[str, object]:
+    try:
+        summary = (await client.activity.calls(agent, name, limit=0))["summary"]
+    except McpFleetError as error:
+        return {"Calls": f"unknown: {error}"}
+    median, p95, last = (
+        milliseconds(summary["medianMs"]),
+        milliseconds(summary["p95Ms"]),
+        summary["lastFailure"],
+    )
+    when = last and age(datetime.fromisoformat(last["time"]))
+    return {
+        "Calls": f"{summary['count']} recent, {summary['failed']} failed" if summary["count"] else None,
+        "Call latency": median and f"{median} median, {p95} at the 95th percentile",
+        "Failed call": last and f"{when} ago, {last['name'] or last['method']}: {outcome_of(last)}",
+    }
 
 
 def _facts(info: ServiceInfo, class_version: int | None) -> dict[str, object]:
@@ -205,9 +244,9 @@ def _facts(info: ServiceInfo, class_version: int | None) -> dict[str, object]:
         "Last failure": state.last_failure_time and f"{age(state.last_failure_time)} ago",
         "Next retry": state.next_retry_time and f"in {age(state.next_retry_time)}",
         "Failures": f"{state.consecutive_failures} in a row" if state.consecutive_failures else None,
-        "Latency": milliseconds(state.response_time),
         "Tools": info.tool_count,
         "Pinned tools": None if pins is None else len(pins),
+        "Latency": milliseconds(state.response_time),
     }
 
 

@@ -8,11 +8,11 @@ from mcpfleet.controller.workloads.pod import BRIDGE
 from mcpfleet.controller.workloads.workload import REVISION, Workload
 from mcpfleet.fleet.desired import Blocked
 from mcpfleet.kube.kinds import Object
+from mcpfleet.runtime import crash_output
 
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
 _CRASHES_TO_STALL = 3
-_TAIL_LINES = 10
 _KUBELET_TAIL_BYTES = 2048
 _CLOCK_SLACK = 15  # Between a container's end and the kubelet's report that the Pod is unready.
 
@@ -107,17 +107,15 @@ def _in_container(container: Object, unready_since: float) -> Blocked | None:
         return _trouble(
             "OOMKilled", f"The container {name} ran out of memory and was killed. {advice}", stalled
         )
-    output = _tail(ended.get("message", ""))
-    return _trouble(
-        "CrashLoop", f"The container {name} exited with code {ended['exitCode']}.{output}", stalled
-    )
+    how = f"The container {name} exited with code {ended['exitCode']}."
+    return _trouble("CrashLoop", crash_output.appended(how, _whole_lines(ended.get("message", ""))), stalled)
 
 
-def _tail(output: str) -> str:
+def _whole_lines(output: str) -> list[str]:
     lines = output.splitlines()
     if len(output.encode()) >= _KUBELET_TAIL_BYTES - 4:
         del lines[0]  # The kubelet cut it, perhaps within a Secret's value, which could not be redacted.
-    return " Its last output: " + "\n".join(lines[-_TAIL_LINES:]) if lines else ""
+    return lines
 
 
 def _overdue(workload: Workload, pod: Object) -> Blocked:

@@ -41,6 +41,8 @@ class Call:
     """Set once they are given: the approvals, and the seconds that they took."""
     approver: str | None = None
     """Set when the approvals have been used."""
+    sent = answered = 0.0
+    """Set by the exchange: when the request first went to the server, and when the wait for it ended."""
 
     def __init__(self, context: RequestContext, route: Route, began: float) -> None:
         self.context = context

@@ -8,6 +8,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from functools import partial
+from time import monotonic
 
 from mcpfleet.gateway.context import RequestContext, invalid
 from mcpfleet.gateway.pipeline.call import Call, Outcome, Refusal, Result, Suspended
@@ -112,7 +113,7 @@ class Dispatcher:
             detached.task.cancel()
         elif detached:
             exchange = detached.exchange
-            exchange.listener = context
+            exchange.listener, call.sent = context, monotonic()
             for name, answer in (value(context.params, "inputResponses", dict[str, Fields]) or {}).items():
                 if (request := exchange.input_requests.get(name)) and not request.answer.done():
                     request.answer.set_result(input_requests.refusal_in(answer) or answer)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from time import monotonic
 from typing import Any, NamedTuple
 
 from msgspec import Raw
@@ -81,6 +82,7 @@ class Exchange:
             call.service.backend.check_soon()
             raise Overdue(f"It did not answer within {self.timeout:g} s, the limit for this call.") from None
         finally:
+            call.answered = monotonic()
             self._deadline.stop()
             for request in self.input_requests.values():
                 if not request.answer.done():
@@ -171,6 +173,7 @@ class Exchange:
             # A legacy caller gets log messages unless it has said otherwise.
             self._params["_meta"].setdefault(messages.LOG_LEVEL_KEY, "debug")
         self.connection = connection
+        call.sent = call.sent or monotonic()
         self.filter = Filter(call.service)
         return self._params, headers
 

@@ -129,7 +129,7 @@ class Pipeline:
             for stage in reversed(entered):
                 stage.leave(call, outcome or Cancelled())
             if outcome:
-                self._recorder.record(context, call.route, began, trace, outcome, call.approver)
+                self._recorder.record(context, call.route, began, trace, outcome, call)
 
         match outcome:
             case Result():

@@ -1,8 +1,8 @@
-"""What a call or a refusal leaves behind: metrics, an audit line and a span."""
+"""What a call or a refusal leaves behind: metrics, a recent call, an audit line and a span."""
 
 import re
 from datetime import UTC, datetime
-from time import monotonic
+from time import monotonic, time
 from typing import Any, NamedTuple
 
 from mcpfleet.fleet.backends.personal import LoginNeeded
@@ -13,6 +13,7 @@ from mcpfleet.gateway.pipeline.deadline import Overdue
 from mcpfleet.gateway.pipeline.refusals import Denied
 from mcpfleet.gateway.pipeline.route import Route, Unroutable
 from mcpfleet.gateway.ports import Approval, Audit, AuditLine, Caller, Span, Tracer
+from mcpfleet.gateway.recent_calls import CallRecord, RecentCalls
 from mcpfleet.protocol.errors import JsonRpcError, Throttled
 from mcpfleet.protocol.messages import has_failed
 
@@ -30,6 +31,8 @@ class Trace(NamedTuple):
 
 class Recorder:
     def __init__(self, audit: Audit | None, tracer: Tracer | None) -> None:
+        self.recent: RecentCalls | None = None
+        """Set by the view that shows them. A bridge has no such view, and keeps none."""
         self._audit = audit
         self._tracer = tracer
 
@@ -52,22 +55,45 @@ class Recorder:
         began: float,
         trace: Trace | None,
         outcome: Outcome,
-        approver: str | None = None,
+        call: Call | None = None,
     ) -> None:
+        """A request about a task has a `route` and no `call`. Its polls would crowd out the recent calls."""
         if type(outcome) is Forward:
             return
-        seconds, method = monotonic() - began, context.method
+        ended, method = monotonic(), context.method
+        seconds = ended - began
         label, reason = _describe(outcome)
         if route and method == "tools/call":
             route.service.stats.count(route.name if route.kind else OTHER_TOOLS, label, seconds)
         if trace and trace.span:
             trace.span.end(label, reason if isinstance(reason, int) else None)
-        if not self._audit:
+        if not (self._audit or self.recent):
             return
         name = None
         if method in _NAMED:
             name = route.service.shown(route.name) if route else context.name[:128]
         caller = context.caller
+        if self.recent and (call or not route):
+            sent = (call and call.sent) or ended
+            desired = route.service.desired if route else None
+            self.recent.add(
+                context.namespace,
+                CallRecord(
+                    time(),
+                    desired.name if desired else None,
+                    desired.uid if desired else "",
+                    method,
+                    name,
+                    caller.username,
+                    label,
+                    None if reason is None else str(reason)[:64],
+                    seconds,
+                    sent - began if call else 0.0,
+                    (call.answered or ended) - sent if call and call.sent else 0.0,
+                ),
+            )
+        if not self._audit:
+            return
         self._audit.record(
             AuditLine(
                 datetime.now(UTC),
@@ -81,7 +107,7 @@ class Recorder:
                 None if reason is None else str(reason),
                 round(seconds * 1000, 3),
                 _trace_id(trace or Trace(_parent_of(context), None)) if trace or not route else None,
-                approver,
+                call.approver if call else None,
             )
         )
 

@@ -88,7 +88,7 @@ def _cause(service: Service, failure: Failure) -> str:
     if isinstance(failure, Overdue | StateLost) or failure.reason in _OURS:
         return failure.message
     if isinstance(failure, Throttled):
-        return service.backend.redactor.line(failure.message)
+        return service.backend.redactor.message(failure.message)
     if not service.owner:
         return service.explain(failure.message)
     return OWNERS_TROUBLE if service.health.ready else service.explain(service.health.message)

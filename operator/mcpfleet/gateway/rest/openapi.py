@@ -103,6 +103,43 @@ def _access_paths(namespace: Json, call: str) -> Json:
     }
 
 
+def _activity_paths(namespace: Json, name: Json) -> Json:
+    def query(schema: Json, **descriptions: str) -> list[Json]:
+        return [_parameter(key, "query", text, schema) for key, text in descriptions.items()]
+
+    count, number = {"type": "integer"}, {"type": "number"}
+    text_or_null, number_or_null = {"type": ["string", "null"]}, {"type": ["number", "null"]}
+    call = _record(
+        **dict.fromkeys(("id", "time", "method", "caller", "outcome"), _TEXT),
+        **dict.fromkeys(("service", "name", "reason"), text_or_null),
+        **dict.fromkeys(("totalMs", "waitingMs", "serverMs", "gatewayMs"), number),
+        failed=_FLAG,
+    )
+    last = {"oneOf": [call, {"type": "null"}]}
+    summary = _record(
+        count=count, failed=count, medianMs=number_or_null, p95Ms=number_or_null, lastFailure=last
+    )
+    calls = _record(calls=_array(call), summary=summary, missingReplicas=count)
+    filters = query(_FLAG, slow="Only calls of a second or more.", failed="Only calls that failed.")
+    filters += query(count, limit="How many of the last calls to give.")
+    log = _record(lines=_array(_TEXT), note=text_or_null, cursor=_TEXT)
+    part = query(_FLAG, previous="The run before the last restart.")
+    part += query(count, tail="How many of the last lines to give.", after="An earlier answer's cursor.")
+    get, update, service = (
+        "get on mcpservices",
+        "update on mcpservices",
+        "/agents/{namespace}/services/{name}",
+    )
+    of_agent = _operation("listCalls", "An agent's recent calls", get, calls, namespace, *filters)
+    of_one = _operation("listServiceCalls", "A service's recent calls", get, calls, namespace, name, *filters)
+    logs = _operation("getLog", "A server's stderr, under --local", update, log, namespace, name, *part)
+    return {
+        "/agents/{namespace}/calls": {"get": of_agent},
+        f"{service}/calls": {"get": of_one},
+        f"{service}/logs": {"get": logs},
+    }
+
+
 def _login_paths(namespace: Json, name: Json, call: str) -> Json:
     def action(path: str, operation: str, summary: str, data: Json, **query: str) -> Json:
         parameters = [_parameter(key, "query", text, _TEXT) for key, text in query.items()]
@@ -173,6 +210,7 @@ def _paths() -> Json:
         "/agents/{namespace}/callable": {"get": names},
         "/agents/{namespace}/search": {"get": search},
         **_access_paths(namespace, call),
+        **_activity_paths(namespace, name),
         **_login_paths(namespace, name, call),
     }
 

@@ -16,6 +16,7 @@ from mcpfleet.api.info import Json, ServiceInfo, pins_of, service_info
 from mcpfleet.api.names import State, to_label
 from mcpfleet.kube.kinds import Object
 from mcpfleet.sdk import errors
+from mcpfleet.sdk._client.activity import ActivityClient
 from mcpfleet.sdk._client.classes import ClassClient, service_of
 from mcpfleet.sdk._client.cluster import Cluster
 from mcpfleet.sdk._client.gateway import GatewayClient, base_url
@@ -69,6 +70,7 @@ class FleetClient:
         self.resources = Resources(self.cluster)
         self.manifests = Manifests(self.resources, self.gateway, self.tokens)
         self.classes = ClassClient(self.cluster, self.gateway)
+        self.activity = ActivityClient(self.cluster, self.gateway, self.manifests, self.namespace_of)
         self._tools = ToolClient(self.gateway)
         if not url:  # Nothing works without a cluster then, so a bad kubeconfig is reported at once.
             self.namespace = self.cluster.kube.namespace

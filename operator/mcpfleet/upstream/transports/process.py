@@ -5,14 +5,16 @@ import os
 import signal
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from mcpfleet.protocol.errors import excerpt
 from mcpfleet.protocol.lines import Lines, Overlong
+from mcpfleet.runtime import crash_output
 from mcpfleet.runtime.deadline import within
 from mcpfleet.runtime.failure import Failure
+from mcpfleet.upstream.stderr_log import MAX_LINES, StderrLog
 
 # Enough to find programs, caches and trusted certificates. Proxy URLs are left out: they can hold passwords.
 _INHERITED = (
@@ -20,31 +22,44 @@ _INHERITED = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
 )
 _GRACE = 2.0
+_TAIL_LINES = 100
+_TAIL_LINE_LENGTH = 600
+_OVERLONG = b"(A line of over 16 KiB is left out.)"
 
 
 class StderrTail:
     """The last whole lines that a server wrote to stderr."""
 
-    def __init__(self) -> None:
+    def __init__(self, log: StderrLog | None = None) -> None:
         self._splitter = Lines(16 << 10)
-        self._lines: deque[bytes] = deque(maxlen=12)
+        self._lines: deque[bytes] = deque(maxlen=_TAIL_LINES)
+        self._log = log
 
     def feed(self, chunk: bytes) -> None:
-        lines = self._splitter.feed(chunk)
-        self._lines.extend(line for line in lines[-50:] if line and not isinstance(line, Overlong))
+        # An overlong line is left out whole, since half of a Secret's value could not be masked.
+        lines = self._splitter.feed(chunk)[-(MAX_LINES if self._log else _TAIL_LINES) :]
+        lines = [_OVERLONG if isinstance(line, Overlong) else line for line in lines]
+        kept = (line for line in lines[-_TAIL_LINES:] if line and line is not _OVERLONG)
+        self._lines.extend(line[: 4 * _TAIL_LINE_LENGTH + 4] for line in kept)
+        if self._log:
+            self._log.extend(lines)
 
     def explain(self, status: int | None) -> str:
         """How the process ended, for `ServerProcess.ended`."""
-        self.feed(b"\n")
+        if self._splitter.buffered:
+            self.feed(b"\n")
         if status is not None and status < 0:
             how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
         else:
             how = "exited" if status is None else f"exited with status {status}"
-        tail = "\n".join(excerpt(line, 600) for line in self._lines)
         advice = "Check its command, args and env."
         if status == -signal.SIGKILL:
             advice = "It may have run out of memory: check its limit."
-        return f"The server {how}. {advice}" + (f" Its stderr ends: {tail}" if tail else "")
+        return crash_output.appended(f"The server {how}. {advice}", list(map(_indented_excerpt, self._lines)))
+
+
+def _indented_excerpt(line: bytes) -> str:
+    return " " * min(len(line) - len(line.lstrip()), 8) + excerpt(line, _TAIL_LINE_LENGTH)
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,7 @@ class Process:
     args: Sequence[str] = field(default=(), repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     cwd: str | None = None
+    log: StderrLog | None = field(default=None, compare=False, repr=False)
 
     async def launch(self) -> "Running":
         if self.cwd and not os.path.isdir(self.cwd):  # noqa: PTH112
@@ -77,7 +93,8 @@ class Process:
         assert protocol.stdin and protocol.stdout and protocol.stderr
         status = asyncio.create_task(protocol.status(transport))
         send_signal = partial(_signal_group, transport.get_pid())
-        return Running(protocol.stdin, protocol.stdout, protocol.stderr, status, send_signal, transport.close)
+        pipes = protocol.stdin, protocol.stdout, protocol.stderr
+        return Running(*pipes, status, send_signal, transport.close, self.log)
 
 
 class _Pipes(asyncio.subprocess.SubprocessStreamProtocol):
@@ -116,10 +133,14 @@ class Running:
         status: asyncio.Task[int | None],
         send_signal: Callable[[int], bool],
         release: Callable[[], None],
+        log: StderrLog | None = None,
     ) -> None:
         self.stdin, self.stdout = stdin, stdout
         self._status, self._signal, self._release = status, send_signal, release
-        self._tail = StderrTail()
+        self._tail = StderrTail(log)
+        self._logging = ExitStack()
+        if log:
+            self._logging.enter_context(log.process())
         self._draining = asyncio.create_task(self._drain(stderr))
 
     async def _drain(self, stderr: asyncio.StreamReader) -> None:
@@ -130,7 +151,8 @@ class Running:
     async def ended(self) -> str:
         status = await asyncio.shield(self._status)
         await asyncio.wait([self._draining], timeout=0.2)
-        return self._tail.explain(status)
+        with self._logging:
+            return self._tail.explain(status)
 
     async def stop(self) -> None:
         try:
@@ -144,6 +166,7 @@ class Running:
             self._signal(signal.SIGKILL)
             await asyncio.wait([self._status], timeout=_GRACE)
             self._draining.cancel()
+            self._logging.close()
             self._release()
 
     async def _all_gone(self) -> None:
