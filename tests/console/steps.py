@@ -3,6 +3,8 @@
 import base64
 import json
 
+from tests.support.tools import AXE, npm_packages
+
 MARKUP = '<img src=x onerror="window.pwned=1"><script>window.pwned=1</script>'
 
 
@@ -47,6 +49,14 @@ def structured(page):
 
 def toast(page):
     return page.locator(".toasts")
+
+
+def accessibility_faults(page):
+    if not page.evaluate("'axe' in window"):
+        page.evaluate((npm_packages(AXE) / "axe-core/axe.min.js").read_text())
+    page.evaluate("Promise.allSettled(document.getAnimations().map((each) => each.finished))")
+    audit = page.evaluate("axe.run({runOnly: ['wcag2a', 'wcag2aa', 'wcag21aa'], preload: false})")
+    return [(rule["id"], node["html"]) for rule in audit["violations"] for node in rule["nodes"]]
 
 
 def secret_values(namespace):

@@ -1,4 +1,4 @@
-"""Classes, rules, approvals, search, logins and scaling to zero, each as a user meets it."""
+"""Classes, rules, approvals, search, calls, logs, logins and scaling to zero, each as a user meets it."""
 
 import asyncio
 import os
@@ -10,12 +10,23 @@ import pytest
 from playwright.sync_api import expect
 
 from mcpfleet.api.names import API_VERSION
-from tests.console.steps import call, field, fill, follow, press, secret_values, state, toast
+from tests.console.steps import (
+    accessibility_faults,
+    call,
+    field,
+    fill,
+    follow,
+    press,
+    secret_values,
+    state,
+    toast,
+)
 from tests.oauth.sites import running_site
 from tests.sdk.scripted import tool
 from tests.support.tools import ROOT
 
 ADMINS = {"kind": "Group", "name": "system:masters"}
+CLASSES = f"/apis/{API_VERSION}/mcpserviceclasses"
 PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1280, "height": 720}
 
 
@@ -31,13 +42,14 @@ def site():
 
 @pytest.fixture
 def fits(page, tmp_path):
-    """Checks that the page fits a phone, and leaves pictures of it among the test's files."""
+    """Checks that the page fits a phone and is accessible, and leaves pictures among the test's files."""
 
     def fits(name):
         for size in (PHONE, DESKTOP):
             page.set_viewport_size(size)
             page.screenshot(path=tmp_path / f"{name}-{size['width']}.png", full_page=True)
             assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
+        assert accessibility_faults(page) == []
 
     return fits
 
@@ -47,7 +59,7 @@ def button(page, name):
 
 
 def test_a_service_of_a_class_is_added_edited_found_and_its_calls_are_approved(
-    page, console, cluster, operator, namespace, scripted, start_console, tmp_path, fits
+    page, console, cluster, operator, namespace, scripted, start_console, tmp_path, fits, request
 ):
     server = scripted(
         tool("delete_issue", "Remove an issue for good."), tool("weather", "Tell the forecast.")
@@ -63,7 +75,8 @@ def test_a_service_of_a_class_is_added_edited_found_and_its_calls_are_approved(
     ]
     spec = {"description": "The company's tracker", "variables": variables, "template": template}
     manifest = {"apiVersion": API_VERSION, "kind": "McpServiceClass", "metadata": {"name": namespace.name}}
-    cluster.request("POST", f"/apis/{API_VERSION}/mcpserviceclasses", manifest | {"spec": spec})
+    cluster.request("POST", CLASSES, manifest | {"spec": spec})
+    request.addfinalizer(lambda: cluster.request("DELETE", f"{CLASSES}/{namespace}"))
     namespace.secret("team", key="of-the-team")
 
     page.goto(console.link(f"/new?agent={namespace}"))
@@ -142,11 +155,18 @@ def test_a_service_of_a_class_is_added_edited_found_and_its_calls_are_approved(
         press(page, "Approve call")
         assert not asked.result()["isError"]
     assert server.calls == ["weather", "delete_issue"]
+    page.goto(console.link(f"{path}?tab=calls"))
+    calls = field(page, "Calls").get_by_role("listitem")
+    expect(calls.last).to_contain_text("Successweatheradmin")
+    fits("calls")
+    field(page, "Which calls").select_option("failed")
+    expect(calls.filter(has_text="ApprovalDenied")).to_have_count(1)
+    expect(calls.filter(has_text="Success")).to_have_count(0)
 
     page.goto(bob.link(f"{path}?tab=tools"))
     expect(button(page, "Call tool")).to_be_visible()
     expect(page.locator(".heading").get_by_role("button")).to_have_text(["Test"])
-    for absent in ("Edit", "Events", "Refresh tools", "Pin tools"):
+    for absent in ("Edit", "Events", "Logs", "Refresh tools", "Pin tools"):
         expect(page.get_by_text(absent, exact=True)).to_have_count(0)
     fits("no-kubeconfig")
     page.goto(bob.link("/"))
@@ -167,11 +187,13 @@ def test_a_person_logs_in_and_out_and_wakes_a_server(page, console, namespace, o
     expect(toast(page)).to_contain_text("Logged in to notes")
     expect(call(page)).to_contain_text("ann [redacted]")
 
-    spec = {"command": sys.executable, "args": ["-S", str(ROOT / "tests/bridge/plain_server.py")]}
-    spec |= {"scaleToZeroAfter": "2s", "replicas": 1, "access": [{"subjects": [ADMINS]}]}
+    plain = {"command": sys.executable, "args": ["-S", str(ROOT / "tests/bridge/plain_server.py")]}
+    spec = plain | {"scaleToZeroAfter": "2s", "replicas": 1, "access": [{"subjects": [ADMINS]}]}
     open_service("idle", spec)
     expect(page.get_by_text("The server is stopped, because it was idle")).to_be_visible()
     fits("idle")
+    follow(page, "Logs")
+    expect(page.get_by_text("idle is scaled to zero, so it has no log.")).to_be_visible()
     follow(page, "Edit")
     fill(page, {"Description": "Seldom used"})
     press(page, "Save changes")
@@ -182,6 +204,13 @@ def test_a_person_logs_in_and_out_and_wakes_a_server(page, console, namespace, o
     fits("fleet")
     page.goto(console.link(f"/agents/{namespace}/services/idle?tab=tools&item=whoami"))
     expect(call(page)).to_contain_text("Success")
+
+    open_service("awake", plain, "?tab=logs")
+    expect(field(page, "the log")).to_contain_text("plain is listening")
+    sleep = {"name": "sleep", "arguments": '{"seconds": 0}'}
+    console.api("POST", f"/agents/{namespace}/services/awake/call", sleep)
+    expect(field(page, "the log")).to_contain_text("sleeping")
+    fits("logs")
 
     page.goto(console.link(f"/account?agent={namespace}"))
     expect(page.locator(".card", has_text="Who you are")).to_contain_text("system:masters")

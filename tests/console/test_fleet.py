@@ -10,10 +10,9 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from tests.console.steps import field, fill, follow, press, rows, state, toast
+from tests.console.steps import accessibility_faults, field, fill, follow, press, rows, state, toast
 from tests.support.operators import MCPFLEET
 from tests.support.servers import SAMPLE_TOOLS
-from tests.support.tools import AXE, npm_packages
 
 ASLEEP = {"command": "none", "suspend": True}
 
@@ -275,16 +274,11 @@ def test_every_page_fits_a_phone_and_passes_an_accessibility_audit(page, console
     pages = {f"/?agent={namespace}": ".services", "/new?kind=stdio": ".pairs", "/new?kind=paste": "textarea"}
     pages |= {f"/connect?agent={namespace}": ".tabs", service: ".columns", f"{service}/edit": ".pairs"}
     pages |= {f"{service}?tab=tools": ".call", f"{service}?tab=manifest": "pre", "/agents/x": ".empty"}
-    axe = (npm_packages(AXE) / "axe-core/axe.min.js").read_text()
     page.set_viewport_size({"width": 360, "height": 740})
     for path, content in pages.items():
         page.goto(console.link(path))
         page.locator(content).first.wait_for()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
-        page.evaluate(axe)
         for scheme in ("dark", "light") if content in (".services", ".columns") else ("light",):
             page.emulate_media(color_scheme=scheme)
-            page.evaluate("Promise.allSettled(document.getAnimations().map((each) => each.finished))")
-            audit = page.evaluate("axe.run({runOnly: ['wcag2a', 'wcag2aa', 'wcag21aa'], preload: false})")
-            faults = [(rule["id"], node["html"]) for rule in audit["violations"] for node in rule["nodes"]]
-            assert faults == [], (path, scheme)
+            assert accessibility_faults(page) == [], (path, scheme)

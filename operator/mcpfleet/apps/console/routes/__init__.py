@@ -2,6 +2,7 @@
 
 from mcpfleet.apps.console.routes import (
     account,
+    activity,
     approvals,
     catalogue,
     classes,
@@ -11,5 +12,5 @@ from mcpfleet.apps.console.routes import (
     session,
 )
 
-_MODULES = (session, services, paste, classes, catalogue, pins, approvals, account)
+_MODULES = (session, services, paste, classes, catalogue, pins, activity, approvals, account)
 routes = [route for module in _MODULES for route in module.routes]

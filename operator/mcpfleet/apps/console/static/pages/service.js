@@ -11,6 +11,7 @@ import { Code, Contained, Countdown, Empty, Icon, LinkButton, Message, Missing, 
 import { STATES, State, Tabs, Tag, Time, useTitle } from "../lib/widgets.js";
 import { Access } from "../service/access.js";
 import { Actions } from "../service/actions.js";
+import { Calls, Logs, hasLog } from "../service/activity.js";
 import { Prompts, Resources, Tools } from "../service/catalogue.js";
 import { LoginNotice } from "../service/login.js";
 import { Overview } from "../service/overview.js";
@@ -36,6 +37,8 @@ const TABS = {
   prompts: { title: () => "Prompts", Content: Prompts },
   resources: { title: () => "Resources", Content: Resources },
   access: { title: () => "Access", Content: Access },
+  calls: { title: () => "Calls", Content: Calls },
+  logs: { title: () => "Logs", Content: Logs, offered: hasLog },
   events: { title: () => "Events", Content: Events, offered: (_, session) => session.kubeconfig },
   manifest: { title: () => "Manifest", Content: Manifest },
 };
