@@ -105,7 +105,7 @@ async def start_gateway(namespace, clock):
             )
             access = KubernetesAccess(kube, policy, ready, sign_in.authenticators)
             gateway = Gateway(
-                fleet, access, Claims(f"one@{url}", {}), sign_in=sign_in.resource, limits=limits
+                fleet, access, Claims(f"one@{url}", {}, []), sign_in=sign_in.resource, limits=limits
             )
             await gateway.listen("127.0.0.1", port)
             stack.push_async_callback(fleet.close)

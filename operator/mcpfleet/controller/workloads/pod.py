@@ -194,7 +194,7 @@ def _ours(name: str, command: list[str], build: Build) -> Object:
         "imagePullPolicy": build.settings.pull_policy,
         "command": command,
         "securityContext": {"readOnlyRootFilesystem": True},
-        "resources": {"requests": {"cpu": "10m", "memory": "96Mi"}, "limits": {"memory": "512Mi"}},
+        "resources": {"requests": {"cpu": "10m", "memory": "40Mi"}, "limits": {"memory": "512Mi"}},
         "volumeMounts": [_SHIM_VOLUME],
     }
 
