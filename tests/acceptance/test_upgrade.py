@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import yaml
+
 from mcpfleet.api.spec import McpServiceSpec
 from mcpfleet.controller.workloads.workload import PodSettings, Workload
 from tests.chart.helm import CHART, helm
@@ -72,10 +74,11 @@ async def test_services_pins_and_a_login_of_the_last_release_work(tmp_path, samp
         team.lend(guest, "web")  # The changelog's upgrade step.
         team.revoke(old_loan)
         helm("upgrade", "mcpfleet", CHART, "-n", home, "--reuse-values", cluster=cluster)
-        assert (
-            "system:authenticated"
-            not in helm("get", "manifest", "mcpfleet", "-n", home, cluster=cluster).stdout
+        installed = yaml.safe_load_all(
+            helm("get", "manifest", "mcpfleet", "-n", home, cluster=cluster).stdout
         )
+        subjects = {subject["name"] for it in installed if it for subject in it.get("subjects", ())}
+        assert subjects and "system:authenticated" not in subjects
 
         async def call(namespace, tool, **arguments):
             async with operator.client(namespace, tokens[namespace]) as client:

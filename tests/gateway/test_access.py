@@ -30,7 +30,8 @@ async def test_a_narrowed_grant_hides_the_other_services(serve, namespace, conne
     for name in ("theirs_payroll", "payroll", "theirs_payrol"):
         error = (await caller.try_call(name))["error"]
         assert "theirs" not in str(error["data"])
-    assert (await caller.result("resources/read", {"uri": "desk://theirs"}))["contents"][0]["text"] == "mine"
+    unread = (await caller.reply("resources/read", {"uri": "desk://theirs"}))["error"]["data"]
+    assert unread["reason"] == "NotFound" and "theirs" not in str(unread["candidates"])
 
 
 async def test_only_loopback_origins_pass_by_default(serve, connect):

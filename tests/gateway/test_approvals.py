@@ -119,6 +119,41 @@ async def test_a_waiting_call_goes_on_and_its_input_request_cannot_be_replayed(t
     assert "error" in await ann.reply("tools/call", retry)
 
 
+@pytest.mark.parametrize("change", ["grant", "rules"])
+async def test_a_call_is_not_run_for_one_who_lost_access_during_the_wait(
+    serve, start_operator, spare_namespace, connect, change
+):
+    space, operator = spare_namespace, start_operator("--access-ttl=0.5")
+    ann, sam = space.account("ann"), space.account("sam")
+    binding, _ = space.grant(ann), space.grant(sam)
+    rule, anns, sams = {"approvers": [sam]}, space.token(ann), space.token(sam)
+    serve(within=space, access=[rule])
+    caller = await connect(token=anns, within=space, at=operator)
+
+    async def cut_off_and_approve():
+        path = f"/agents/{space}/approvals"
+        [waiting] = await eventually_async(lambda: operator.rest(path, sams).json()["data"])
+        if change == "grant":
+            space.kubectl("delete", "rolebinding", binding)
+        else:
+            serve(within=space, access=[rule | {"subjects": [sam]}])
+        await eventually_async(
+            lambda: operator.rest(f"/agents/{space}/tools", anns).json()["data"] in (None, [])
+        )
+        operator.rest(f"{path}/{waiting['name']}/approve", sams, "POST").raise_for_status()
+
+    reply, _ = await asyncio.gather(caller.try_call("desk_count"), cut_off_and_approve())
+    assert ("Forbidden" if change == "grant" else "Reconfigured") in json.dumps(reply)
+
+
+async def test_an_approval_does_not_follow_the_service_to_another_server(team, serve, connect):
+    ann = await connect(token=team.tokens["ann"])
+    name = (await ann.failure("desk_count"))["approval"]
+    team.rest("sam", f"/{name}/approve", "POST").raise_for_status()
+    serve(access=team.rules, timeouts={"call": "2s"}, query="production")
+    assert (await ann.failure("desk_count"))["approval"] != name
+
+
 async def test_a_callers_pending_approvals_are_bounded_and_expired_ones_go(
     team, operator, namespace, connect
 ):

@@ -34,7 +34,7 @@ async def test_bad_requests_name_their_cause(serve, connect):
         (json.dumps(CALL | {"params": {"_meta": {"a": "x" * 70_000}}}), -32602, "64 KiB"),
         (json.dumps(CALL | {"params": {"_meta": {"a": [{}] * 600}}}), -32602, "500 objects"),
         (json.dumps(CALL | {"id": "x" * 2000}), -32600, "1024 characters"),
-        (json.dumps(CALL | {"method": "tasks/get"}), -32601, "tasks/get"),
+        (json.dumps(CALL | {"method": "tools/drop"}), -32601, "tools/drop"),
         (deep.replace('"@"', "[" * 4_000_000 + "]" * 4_000_000), -32700, "nested"),
     ]:
         error = (await old.exchange(None, data=body))[-1]["error"]

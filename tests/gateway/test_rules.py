@@ -111,7 +111,11 @@ async def test_a_runaway_expression_allows_nothing_and_stalls_nobody(ruled):
     runaway = asyncio.create_task(outcome(caller, "svc_drop"))
     assert await outcome(caller, "svc_get_a") == "ran" and not runaway.done()
     assert await runaway == "AccessDenied"
-    assert await outcome(caller, "svc_get_b") == "ran"
+
+    async def evaluated_again():  # The namespace first pays for the time that the runaway took.
+        return await outcome(caller, "svc_get_b") == "ran"
+
+    await eventually_async(evaluated_again)
 
 
 async def test_a_bad_expression_is_refused_with_its_position_and_allows_nothing(ruled, server):

@@ -1,6 +1,7 @@
 """One MCP request from an authenticated caller, parsed no deeper than routing needs."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Any
 
@@ -179,3 +180,7 @@ def _check_meta(meta: Raw) -> None:
 
 def invalid(message: str, status: int = 200) -> JsonRpcError:
     return JsonRpcError(INVALID_PARAMS, message, status=status)
+
+
+Recheck = Callable[[RequestContext], Awaitable[Directory]]
+"""Authenticates a request anew, and gives the services that its caller may use now. Raises `Refused`."""

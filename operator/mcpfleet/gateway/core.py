@@ -103,7 +103,14 @@ class GatewayCore(ABC):
         self._approvals = approving = Approvals(approvals, seal) if approvals else None
         self._login_links = links = LoginLinks(fleet, seal)
         parts = PipelineParts(
-            peers, dispatcher, self._recorder, self.suspended, self._evaluator, approving, links
+            peers,
+            dispatcher,
+            self._recorder,
+            self.suspended,
+            self._evaluator,
+            approving,
+            links,
+            self._recheck,
         )
         pipeline, catalogues = make_pipeline(parts), catalogues or CachedCatalogues()
         self._endpoint = Endpoint(

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from mcpfleet.gateway.ports import Tracer
+if TYPE_CHECKING:
+    from mcpfleet.gateway.ports import Tracer
 
 _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 
@@ -31,7 +33,7 @@ def _exporters() -> list[str]:
 
 
 @contextmanager
-def tracing() -> Iterator[Tracer | None]:
+def tracing() -> Iterator["Tracer | None"]:
     """A tracer that is flushed on exit, or None. Raises `ValueError` for settings that cannot work."""
     exporters = _exporters()
     if not exporters:

@@ -9,7 +9,13 @@ from mcpfleet.api.auth import Auth, ClientCredentials, Login
 from mcpfleet.api.login import login_command
 from mcpfleet.auth.oauth.client_credentials import ClientTokens
 from mcpfleet.auth.oauth.login_records import LoginRecords
-from mcpfleet.auth.oauth.login_secret import LoginSecret, LoginSecrets, Secret, read_login, require_made_for
+from mcpfleet.auth.oauth.login_secret import (
+    LoginSecret,
+    LoginSecretStore,
+    Secret,
+    read_login,
+    require_made_for,
+)
 from mcpfleet.auth.oauth.login_tokens import LoginLimits, LoginTokens, lapsed
 from mcpfleet.auth.oauth.personal_logins import WatchedLogins
 from mcpfleet.auth.oauth.renewal import Renewing
@@ -30,7 +36,7 @@ class Keyring:
     def __init__(
         self,
         policy: AddressPolicy,
-        secrets: LoginSecrets,
+        secrets: LoginSecretStore,
         leading: Callable[[], bool],
         limits: LoginLimits | None = None,
         personal: tuple[Kube, Seal] | None = None,

@@ -24,7 +24,7 @@ Secret = dict[str, Any]
 """As the API server sends it."""
 
 
-class LoginSecrets(Protocol):
+class LoginSecretStore(Protocol):
     async def read(self, namespace: str, name: str) -> Secret | None:
         """From the API server, not from a cache."""
 
@@ -102,7 +102,7 @@ class LoginStore(Protocol):
 class LoginSecret:
     """The `LoginStore` of a login that all callers share."""
 
-    secrets: LoginSecrets
+    secrets: LoginSecretStore
     namespace: str
     name: str
     service: str

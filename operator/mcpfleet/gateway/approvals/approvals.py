@@ -1,8 +1,8 @@
 """McpApprovals, as the gateway makes, decides and uses them.
 
-An approval's name is a keyed hash of the call and its approvers. Every replica therefore finds the same one
-for the same call, and an edited one matches no call. A decision is signed with the object's uid, and using
-an approval deletes it, so a copy of it approves nothing.
+An approval's name is a keyed hash of the call, its server and its approvers. Every replica therefore finds
+the same one for the same call, and an edited one matches no call. A decision is signed with the object's
+uid, and using an approval deletes it, so a copy of it approves nothing.
 """
 
 import asyncio
@@ -34,6 +34,8 @@ LIFETIMES = {
     ApprovalPhase.DENIED: timedelta(minutes=10),
 }
 _MAX_REASON = 1000
+_SERVER_FIELDS = {"url", "headers", "command", "args", "image", "env", "env_from", "service_ref"}
+"""What says where a call takes effect, as in staging or in production."""
 
 
 class CallToApprove(NamedTuple):
@@ -61,13 +63,14 @@ class Approvals:
         parts = [
             call.service.key,
             call.service.uid,
+            call.service.spec.model_dump(mode="json", include=_SERVER_FIELDS),
             approvers,
             call.caller,
             call.method,
             call.tool,
             arguments,
         ]
-        return f"{call.service.name[:40]}-{self._seal.sign(json.dumps(parts))[:20]}"
+        return f"{call.service.name[:40]}-{self._seal.sign(json.dumps(parts, sort_keys=True))[:20]}"
 
     async def find(self, service: Desired, name: str) -> Approval | None:
         """One that has expired, or that someone else wrote, is removed."""

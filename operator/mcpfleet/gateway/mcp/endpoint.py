@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from mcpfleet.fleet.directory import Directory, Unresolved
-from mcpfleet.gateway.context import RequestContext, invalid
+from mcpfleet.fleet.directory import Unresolved
+from mcpfleet.gateway.context import Recheck, RequestContext, invalid
 from mcpfleet.gateway.mcp.catalogue_methods import Answer, CatalogueMethods, describe
 from mcpfleet.gateway.mcp.changes import LISTS
 from mcpfleet.gateway.mcp.open_apps import OPENED, OpenApps
@@ -60,7 +60,7 @@ class Endpoint:
         peers: Peers,
         seal: Seal,
         tasks: TaskMethods,
-        recheck: Callable[[RequestContext], Awaitable[Directory]],
+        recheck: Recheck,
     ) -> None:
         self._pipeline = pipeline
         self._dispatcher = dispatcher

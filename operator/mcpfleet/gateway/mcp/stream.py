@@ -1,13 +1,13 @@
 """One long-lived stream of notifications: `subscriptions/listen`, or the legacy era's GET."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from mcpfleet.fleet.catalogue.uris import qualified
 from mcpfleet.fleet.directory import Directory, Unresolved
 from mcpfleet.fleet.service import Service
-from mcpfleet.gateway.context import RequestContext
+from mcpfleet.gateway.context import Recheck, RequestContext
 from mcpfleet.gateway.mcp.changes import LISTS, ROUTES, Changed
 from mcpfleet.gateway.mcp.subscriptions import Subscriptions, is_below
 from mcpfleet.gateway.pipeline.links import Links, spelling
@@ -110,7 +110,7 @@ class Stream:
         self._woken.set()
         self._hold({})
 
-    async def follow(self, recheck: Callable[[RequestContext], Awaitable[Directory]]) -> None:
+    async def follow(self, recheck: Recheck) -> None:
         context = self.context
         while True:
             with suppress(TimeoutError):

@@ -9,6 +9,7 @@ from mcpfleet.api.approval import ApprovalPhase
 from mcpfleet.fleet.access.conditions import AmbiguousArguments
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.approvals.approvals import MAX_ARGUMENT_BYTES, Approvals, CallToApprove
+from mcpfleet.gateway.context import Recheck
 from mcpfleet.gateway.pipeline.authorize import ambiguous
 from mcpfleet.gateway.pipeline.call import ApprovalNeed, Call, Stage
 from mcpfleet.gateway.pipeline.refusals import Denied
@@ -31,7 +32,8 @@ def _has_approvers(service: Service) -> bool:
 
 
 class AwaitApproval(Stage):
-    def __init__(self, approvals: Approvals, suspended: SuspendedCalls) -> None:
+    def __init__(self, approvals: Approvals, suspended: SuspendedCalls, recheck: Recheck) -> None:
+        self._recheck = recheck
         self._approvals = approvals
         self._suspended = suspended
         self._polls: SingleFlight[Approval | None] = SingleFlight()
@@ -50,10 +52,16 @@ class AwaitApproval(Stage):
             message = f"A caller may make {_CALLS_PER_SECOND} calls a second that need approval."
             raise Throttled("RateLimited", message, self._limiter.delay(caller))
         until = began + (0 if call.context.hops else min(WAIT_SECONDS, call.route.timeout))
+        judged_by = [layer.spec for layer in call.service.layers]
         wanted = [_call_to_approve(call, need) for need in call.approval_needs]
         asked = [(each, await self._ask(each)) for each in wanted]
         call.approvals = [await self._await_decision(*pair, until) for pair in asked]
         call.waited = monotonic() - began
+        # The caller's grant and the service's rules may have changed during the wait.
+        if not call.context.hops and not (await self._recheck(call.context)).get(call.service.name):
+            raise Denied("AccessDenied", "You may no longer call this service.")
+        if judged_by != [layer.spec for layer in call.service.layers]:
+            raise Failure("Reconfigured", "The service was changed meanwhile. Call again.")
 
     async def _ask(self, call: CallToApprove) -> Approval:
         try:

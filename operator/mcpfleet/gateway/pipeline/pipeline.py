@@ -17,7 +17,7 @@ from mcpfleet.fleet.backends.personal import LoginNeeded
 from mcpfleet.fleet.personal import PersonalService
 from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.approvals.approvals import Approvals
-from mcpfleet.gateway.context import RequestContext
+from mcpfleet.gateway.context import Recheck, RequestContext
 from mcpfleet.gateway.login_links import LoginLinks
 from mcpfleet.gateway.peers.peers import Peers
 from mcpfleet.gateway.pipeline import refusals, route
@@ -61,6 +61,7 @@ class PipelineParts(NamedTuple):
     evaluator: Evaluator
     approvals: Approvals | None
     login_links: LoginLinks
+    recheck: Recheck
 
 
 class Pipeline:
@@ -72,13 +73,13 @@ class Pipeline:
     ) -> None:
         """A bridge brings its own way to `resolve` a request and to `explain` a failure."""
         self._resolve = resolve
-        peers, dispatcher, recorder, suspended, evaluator, approvals, login_links = parts
+        peers, dispatcher, recorder, suspended, evaluator, approvals, login_links, recheck = parts
         self._login = RequireLogin(login_links)
         stages = (
             self._login,
             Resume(peers, dispatcher),
             Authorize(evaluator, can_approve=approvals is not None),
-            approvals and AwaitApproval(approvals, suspended),
+            approvals and AwaitApproval(approvals, suspended, recheck),
             PlaceByQuota(peers),
             Admit(),
             KeepRunning(),
