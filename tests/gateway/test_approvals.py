@@ -137,9 +137,7 @@ async def test_a_call_is_not_run_for_one_who_lost_access_during_the_wait(
             space.kubectl("delete", "rolebinding", binding)
         else:
             serve(within=space, access=[rule | {"subjects": [sam]}])
-        await eventually_async(
-            lambda: operator.rest(f"/agents/{space}/tools", anns).json()["data"] in (None, [])
-        )
+        await eventually_async(lambda: "desk_count" not in operator.rest(f"/agents/{space}/tools", anns).text)
         operator.rest(f"{path}/{waiting['name']}/approve", sams, "POST").raise_for_status()
 
     reply, _ = await asyncio.gather(caller.try_call("desk_count"), cut_off_and_approve())

@@ -10,7 +10,7 @@ from mcpfleet.apps.console.routes.services import added
 routes = web.RouteTableDef()
 
 
-class _NewService(msgspec.Struct, rename="camel"):
+class _FromClass(msgspec.Struct, rename="camel"):
     agent: str
     name: str
     values: dict[str, str] = {}
@@ -27,6 +27,6 @@ async def list_classes(request: web.Request) -> web.Response:
 
 @routes.post("/api/classes/{name}/services")
 async def add(request: web.Request) -> web.Response:
-    client, new = request.app[CLIENT], await body_of(request, _NewService)
+    client, new = request.app[CLIENT], await body_of(request, _FromClass)
     where = new.agent.strip(), request.match_info["name"], new.name.strip()
     return await added(client, client.add_from_class(*where, new.values, new.secret_keys))

@@ -11,7 +11,7 @@ from mcpfleet.sdk._client.pins import review
 routes = web.RouteTableDef()
 
 
-class _Decision(msgspec.Struct):
+class _PinChoices(msgspec.Struct):
     approve: dict[str, str] = {}
     """The digest of each definition that was shown, by tool."""
     withdraw: list[str] = []
@@ -26,7 +26,7 @@ async def review_tools(request: web.Request) -> web.Response:
 @routes.put(f"{SERVICE}/pins")
 async def decide(request: web.Request) -> web.Response:
     client, namespace, name = target(request)
-    decision = await body_of(request, _Decision)
+    decision = await body_of(request, _PinChoices)
     pins = pins_of((await client.stored(namespace, name))["spec"]) or {}
     wanted = {
         tool: digest for tool, digest in pins.items() if tool not in decision.withdraw
