@@ -76,6 +76,11 @@ class Connection:
         return self.transport.has_session
 
     @property
+    def renewable(self) -> bool:
+        """Only a legacy HTTP server has a session that a handshake replaces at no other cost."""
+        return self.transport_type is not TransportType.STDIO and not self.transport.modern
+
+    @property
     def public(self) -> bool:
         return self.transport.public
 

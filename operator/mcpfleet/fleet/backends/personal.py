@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from time import monotonic
+from weakref import WeakKeyDictionary
 
 from mcpfleet.api.login import LoginState
 from mcpfleet.fleet.backends.base import BackendCall, Snapshot, send
@@ -16,8 +17,9 @@ from mcpfleet.fleet.supervisor import checks
 from mcpfleet.fleet.supervisor.capability_sessions import CapabilitySessions
 from mcpfleet.fleet.supervisor.connector import terms_of
 from mcpfleet.fleet.supervisor.failed_calls import FailedCalls
+from mcpfleet.fleet.supervisor.own_session import OwnSession
 from mcpfleet.protocol import capabilities
-from mcpfleet.protocol.errors import InsufficientScope, JsonRpcError, NotTaken, Throttled
+from mcpfleet.protocol.errors import InsufficientScope, JsonRpcError, NotTaken, SessionLost, Throttled
 from mcpfleet.protocol.messages import Fields
 from mcpfleet.runtime.budget import Reservation
 from mcpfleet.runtime.failure import Failure
@@ -90,6 +92,7 @@ class PersonalBackend(SharedBackend):
         self._server_info: ServerInfo | None = None
         self._connection: Connection | None = None
         self._capability_sessions = CapabilitySessions(self)
+        self._own_sessions: WeakKeyDictionary[Connection, OwnSession] = WeakKeyDictionary()
         self._terms = terms_of(self.desired)
         self._flights: SingleFlight[None] = SingleFlight()
         self._users = 0
@@ -137,7 +140,7 @@ class PersonalBackend(SharedBackend):
                 self._has_called, session = True, connection
                 if not connection.transport.modern:
                     session = await self._capability_sessions.get(connection, call.capabilities, call.account)
-                return await send(session, call)
+                return await self._send(session, call)
             except Failure as failure:
                 if isinstance(failure, NotTaken) and connection is self._connection:
                     self._disconnect()
@@ -166,6 +169,20 @@ class PersonalBackend(SharedBackend):
                 await connection.notifications.subscribe(
                     set(self.subscriptions), self.desired.spec.timeouts.connect
                 )
+
+    async def _send(self, session: Connection, call: BackendCall) -> Fields:
+        if not (own := self._own_sessions.get(session)):
+            own = self._own_sessions[session] = OwnSession()
+        if await own.is_lost(session, self.desired.spec, bool(self.catalogue and self.catalogue.tools_known)):
+            raise SessionLost
+        reply = send(session, call)
+        try:
+            result = await reply
+        except (JsonRpcError, Failure) as error:
+            own.failed(error)
+            raise
+        own.succeeded()
+        return result
 
     def _declare(self, call: BackendCall) -> None:
         """Gives the connection its first caller's capabilities, so that most people need only one session."""

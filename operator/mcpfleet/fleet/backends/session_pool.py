@@ -4,11 +4,12 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
 from mcpfleet.fleet.backends.base import BackendCall, send
+from mcpfleet.fleet.supervisor.own_session import OwnSession
 from mcpfleet.fleet.supervisor.supervisor import Supervisor
 from mcpfleet.protocol import capabilities
 from mcpfleet.protocol.errors import JsonRpcError, NotTaken, SessionLost, Throttled
@@ -36,22 +37,29 @@ class CallerBackend:
     supervisor: Supervisor
     on_lost: Callable[["CallerBackend"], Awaitable[None]]
     """Runs before the caller is told of the loss, so that its next call starts afresh."""
+    _session: OwnSession = field(default_factory=OwnSession, init=False)
 
     @property
     def modern(self) -> bool:
         return self.connection.transport.modern
 
     async def call(self, call: BackendCall) -> Fields:
+        supervisor = self.supervisor
         try:
+            listed = not supervisor.cataloguer.problem
+            if await self._session.is_lost(self.connection, supervisor.desired.spec, listed):
+                raise SessionLost
             result = await send(self.connection, call)
         except (JsonRpcError, Failure) as error:
             # A failed DNS look-up or a refused socket says nothing about the session.
             ended = isinstance(error, SessionLost) or self.connection.transport.failure
             if not (ended and isinstance(error, NotTaken)):
-                self.supervisor.call_errored(None, error, self.account)
+                self._session.failed(error)
+                supervisor.call_errored(None, error, self.account)
                 raise
         else:
-            self.supervisor.call_succeeded(None, self.account)
+            self._session.succeeded()
+            supervisor.call_succeeded(None, self.account)
             return result
         await self.on_lost(self)
         raise StateLost
@@ -107,6 +115,8 @@ class SessionPool:
         generation = self._generation
         try:
             await connection.open(supervisor.runtime.dialer, supervisor.budget, spec.timeouts)
+            if connection.renewable and shared.renewable:
+                connection.prober.learn_from(shared.prober)
             connection.notifications.start()
             if generation != self._generation:
                 raise Failure("Reconfigured", "The service was changed meanwhile. Call again.")

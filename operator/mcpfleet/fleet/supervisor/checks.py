@@ -4,10 +4,11 @@ import asyncio
 from time import monotonic
 
 from mcpfleet.api.spec import HealthCall, HealthSettings, McpServiceSpec
-from mcpfleet.protocol.errors import JsonRpcError, SessionLost, Throttled, excerpt
+from mcpfleet.protocol.errors import JsonRpcError, Throttled, excerpt
 from mcpfleet.protocol.messages import value
 from mcpfleet.runtime.budget import Reservation
 from mcpfleet.runtime.failure import Failure
+from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 from mcpfleet.upstream.catalogue import Catalogue, read_catalogue
 from mcpfleet.upstream.connection import Connection
 from mcpfleet.upstream.entries import KINDS, TOOLS, Entry
@@ -40,15 +41,24 @@ async def _call(connection: Connection, call: HealthCall, catalogue: Catalogue |
         raise JsonRpcError(0, " ".join(str(block.get("text", "")) for block in blocks[:5]))
 
 
-async def confirm_session(connection: Connection, timeout: float) -> None:
-    """Raises `SessionLost` if the server now refuses to list its tools."""
-    try:
-        async with asyncio.timeout(timeout):
-            await connection.transport.request("tools/list", {})
-    except (TimeoutError, Throttled):
-        return
-    except (JsonRpcError, Failure):
-        raise SessionLost from None
+class SessionTest:
+    """Some servers answer a probe without looking at the session, so a list that worked is tried."""
+
+    def __init__(self) -> None:
+        self._limiter = KeyedRateLimiter(per_second=0.2, burst=2)
+
+    async def error(self, connection: Connection, spec: McpServiceSpec) -> JsonRpcError | Failure | None:
+        """What the server now answers instead of its tools. None also when the test was not made."""
+        if spec.tools.declared is not None or not self._limiter.admit():
+            return None
+        try:
+            async with asyncio.timeout(spec.health.timeout):
+                await connection.transport.request("tools/list", {})
+        except (TimeoutError, Throttled):
+            return None
+        except (JsonRpcError, Failure) as error:
+            return error
+        return None
 
 
 async def read(

@@ -106,6 +106,10 @@ class FailedCalls:
         self._renewals += 1
         return True
 
+    def calls_for_a_check(self, error: JsonRpcError | Failure) -> bool:
+        """Whether the failure that was just counted casts doubt on the connection."""
+        return self.total >= RUN or Layer.of(error) in (Layer.SESSION, Layer.TRANSPORT)
+
     def session_lost(self) -> None:
         """A lost session explains its failed calls, so they count as one. Losing every session is a run."""
         self._served.clear()

@@ -16,7 +16,6 @@ from mcpfleet.health.tracker import Health
 from mcpfleet.protocol.errors import NotTaken, SessionLost, Throttled
 from mcpfleet.runtime.backoff import backoff
 from mcpfleet.runtime.failure import Failure
-from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 from mcpfleet.runtime.wakeup import WakeUp
 from mcpfleet.upstream.connection import Connection
 
@@ -44,7 +43,7 @@ class Monitor:
         self._wakeup = WakeUp()
         self._doubts = 0
         """Failed calls and dropped streams since the last check began."""
-        self._session_tests = KeyedRateLimiter(per_second=0.2, burst=2)
+        self._session_test = checks.SessionTest()
         self._next_prompt = connection.last_used = monotonic()  # A slow start is not idle time.
         self._checked_at = monotonic() - random.random() * 0.9 * service.interval  # This spreads probes out.
 
@@ -131,11 +130,9 @@ class Monitor:
         return None
 
     async def _test_session(self) -> None:
-        """Some servers answer a probe without looking at the session, so a list that worked is tried."""
-        spec = self._service.desired.spec
-        listed = spec.tools.declared is None and not self._service.cataloguer.problem
-        if listed and self._session_tests.admit():
-            await checks.confirm_session(self._connection, spec.health.timeout)
+        service, test = self._service, self._session_test
+        if not service.cataloguer.problem and await test.error(self._connection, service.desired.spec):
+            raise SessionLost
 
     def _ends_connection(self, failure: Failure, ms: float, doubted: bool) -> bool:
         service = self._service

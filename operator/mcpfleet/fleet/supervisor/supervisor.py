@@ -14,7 +14,7 @@ from mcpfleet.fleet.runtime import FleetRuntime
 from mcpfleet.fleet.supervisor.capability_sessions import CapabilitySessions
 from mcpfleet.fleet.supervisor.cataloguer import Cataloguer
 from mcpfleet.fleet.supervisor.connector import Connector, check_settings
-from mcpfleet.fleet.supervisor.failed_calls import RUN, FailedCalls, Layer
+from mcpfleet.fleet.supervisor.failed_calls import FailedCalls
 from mcpfleet.health.machine import CANNOT_WORK
 from mcpfleet.health.tracker import SCALED_TO_ZERO, SCALING_UP, Health
 from mcpfleet.protocol.errors import JsonRpcError, NotTaken, SessionLost, Throttled, excerpt
@@ -220,15 +220,9 @@ class Supervisor:
         if problem := self.failed_calls.problem:
             self.health.impaired(problem)
             self.publish()
-        # Only a legacy HTTP server has a session that a handshake replaces at no other cost.
-        if (
-            renew
-            and connection
-            and self.transport_type is not TransportType.STDIO
-            and not connection.transport.modern
-        ):
+        if renew and connection and connection.renewable:
             self._connector.renew()
-        elif self.failed_calls.total >= RUN or Layer.of(error) in (Layer.SESSION, Layer.TRANSPORT):
+        elif self.failed_calls.calls_for_a_check(error):
             self.check_soon()
 
     async def call_failed(self, connection: Connection, failure: Failure, caller: str = "") -> bool:
