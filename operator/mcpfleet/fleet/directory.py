@@ -157,7 +157,11 @@ class Directory:
         return None if name in having[0].listing.for_models().of(TOOLS) else (having[0], own)
 
     def _bare(self, kind: ListKind, name: str) -> tuple[Service, str]:
-        having, unknown = self._having((kind, name)), self._having(UNKNOWN_TOOLS)
+        """A service that hides the name keeps it from meaning another's, but no refusal mentions that."""
+        everyone, unknown = self._having((kind, name)), self._having(UNKNOWN_TOOLS)
+        if len(everyone) == 1 and not unknown and name in everyone[0].listing.of(kind):
+            return everyone[0], name
+        having = [service for service in everyone if not self._hides(service, kind, name)]
         serving = [service for service in having if name in service.listing.of(kind)]
         candidates = (
             listed
@@ -175,7 +179,15 @@ class Directory:
             raise Unresolved("Ambiguous" if having else "NotFound", message, candidates)
         if not serving:
             raise self._not_found(kind, name, having or list(self), name)
-        return serving[0], name
+        message = f"{name!r} is not a listed name. Use a full name from the list."
+        raise Unresolved("NotFound", message, candidates)
+
+    def _hides(self, service: Service, kind: ListKind, name: str) -> bool:
+        """Whether no rule of `spec.access` could allow this caller the tool, prompt or URI."""
+        if not service.rules:
+            return False
+        entry = service.listing.of(kind).get(name)
+        return not all(service.policy.covering(self._caller, kind, entry.key if entry else name))
 
     def _not_found(self, kind: ListKind, name: str, among: Sequence[Service], own: str) -> Unresolved:
         if kind is TOOLS and len(among) == 1 and own in among[0].drifted:
@@ -213,10 +225,13 @@ class Directory:
                 possible = self._having(ANY_RESOURCE, UNKNOWN_TOOLS)  # An unknown catalogue may have it too.
         if len(possible) == 1:
             return possible[0], uri
-        endpoints = (mcp_path(it.namespace, it.name) for it in possible or self._having(ANY_RESOURCE))
+        shown = [service for service in possible if not self._hides(service, RESOURCES, uri)]
+        endpoints = (mcp_path(it.namespace, it.name) for it in shown or self._having(ANY_RESOURCE))
         advice = f"Add {uris.qualified('', 'NAME')} to it, or use a service's endpoint."
-        if having:
+        if having and len(shown) > 1:
             raise Unresolved("Ambiguous", f"Several services have {uri[:200]!r}. {advice}", endpoints)
+        if having and shown:
+            raise Unresolved("NotFound", f"{uri[:200]!r} does not name its service. {advice}", endpoints)
         raise Unresolved("NotFound", f"No service lists the resource {uri[:200]!r}. {advice}", endpoints)
 
     def needs_claim(self, uri: str) -> bool:
