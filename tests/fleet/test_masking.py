@@ -75,6 +75,18 @@ def test_usual_encodings(encoder):
         assert masker(TOKEN=ODD).json(encoder(f"a\n{echo}.").encode()) == encoder(f"a\n{MASK}.").encode()
 
 
+@pytest.mark.parametrize("password", [ODD, 'Xy7"kq\\Lm29-zz', "Grüße-2025-xyz!", "two\nlines-0f-a-key"])
+@pytest.mark.parametrize("inner", ENCODERS.values(), ids=ENCODERS)
+def test_json_inside_the_json_of_a_text(inner, password):
+    def message(value, middle, outer):
+        return outer({"text": middle({"body": inner({"v": value})})}).encode()
+
+    masking = masker(PASSWORD=password)
+    for middle in (inner, ENCODERS["plain"], ENCODERS["ascii"]):
+        for outer in ENCODERS.values():
+            assert masking.json(message(password, middle, outer)) == message(MASK, middle, outer)
+
+
 @pytest.mark.parametrize("password", [KEY, ODD, "postgres", "pw12"])
 @pytest.mark.parametrize("user", ["a", "ab", "abc"])
 def test_a_password_inside_basic(user, password):

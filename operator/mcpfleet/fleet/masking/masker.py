@@ -131,7 +131,7 @@ class Masker:
         room = _MAX_SPELLED_BYTES
         credentials = {each for given in self._credentials for each in with_decoded(given) if each.value}
         for credential in sorted(credentials, key=lambda each: (len(each.value), each)):
-            for spelling in spellings(credential, every_encoding=room > 32 * len(credential.value)):
+            for spelling in set(spellings(credential, every_encoding=room > 32 * len(credential.value))):
                 room -= len(spelling.text)
                 by_head.setdefault(spelling.text[:_HEAD], set()).add(spelling)
         return by_head

@@ -80,7 +80,14 @@ def encodings(value: str) -> set[str]:
     in_urls |= {re.sub("%..", lambda code: code[0].lower(), text) for text in in_urls}
     in_html = html.escape(value)
     in_pages = {in_html, in_html.replace("&#x27;", "&#39;"), html.escape(value, quote=False)}
-    return {value, repr(value)[1:-1], *in_urls, *in_pages, *(encode(value) for encode in _JSON_ENCODERS)}
+    return {value, repr(value)[1:-1], *in_urls, *in_pages, *_json_escapes(value)}
+
+
+def _json_escapes(value: str) -> Iterator[str]:
+    """The value in JSON, and in JSON that is itself a string in JSON, such as a logged request's body."""
+    for encode in _JSON_ENCODERS:
+        yield (once := encode(value))
+        yield from (again(once) for again in (encode, in_json, _in_ascii_json))
 
 
 def with_decoded(credential: Credential) -> Iterator[Credential]:
