@@ -40,6 +40,9 @@ def as_the_server_sees_it(server):
         {"env": {"HOOK": f"https://hooks.example.org/services/T0/{RANDOM}"}},
         {"env": {"T": "hush"}, "args": ["--token", "${T}"]},
         {"args": ["--api-key", "hush"]},
+        {"args": ["--auth", "hush"]},
+        {"args": ["--auth", "basic:hush"]},
+        {"args": ["--key", "hush"]},
         {"args": ["--password=hush hush"]},
         {"args": ["--header", "X-Api-Key: hush"]},
         {"args": ["--config", '{"user":"me","clientSecret":"hush"}']},
@@ -104,6 +107,9 @@ def test_a_credential_goes_to_the_secret(settings):
                 f"--commit={RANDOM}",
             ]
         },
+        {"args": ["--auth", "none", "--key", "name", "--auth=OAuth", "-c", "serve --proxy-auth basic"]},
+        {"env": {"AUTH": "off", "MCP_AUTHENTICATION": "oauth2"}},
+        {"command": None, "url": "https://example.org/mcp?auth=none&key=id"},
         {"args": ["--token-budget", "4096", "--bypass", "cache", f"data/{RANDOM}.csv"]},
         {
             "env": {
@@ -121,6 +127,11 @@ def test_a_credential_goes_to_the_secret(settings):
 def test_an_ordinary_value_stays_in_the_manifest(settings):
     [server] = read_config({"s": {"command": "x"} | settings}).servers
     assert server.secret_values == {}
+
+
+def test_a_password_that_reads_like_a_mode_goes_to_the_secret():
+    [server] = read_config({"s": {"command": "x", "args": ["--password", "basic", "--api-key=name"]}}).servers
+    assert sorted(server.secret_values.values()) == ["basic", "name"]
 
 
 PIECES = ["$", "$$", "$(x)", "(", ")", "--token", "key=", "Bearer ", "a://u:p@h", '"', "\\", " ", "é", RANDOM]

@@ -26,6 +26,7 @@ class _Naming(Enum):
     """What a setting's name says about its value."""
 
     CREDENTIAL = auto()  # API_KEY: any value is one.
+    CREDENTIAL_OR_MODE = auto()  # AUTH, KEY: a value is one unless it is a known word such as "none".
     KEY = auto()  # MAPS_KEY: a value is one unless it could be a field's name.
     MAYBE = auto()  # SESSION: a value is one unless it is plain words or a number.
     NOTHING = auto()  # EXTRA: a value is one if it looks generated.
@@ -53,6 +54,11 @@ _ORDINARY_LAST_WORD = re.compile(
 )
 _ADDRESS_WORD = re.compile("endpoint|uri|url")
 _SWITCH_WORD = re.compile("max|min|no|use|enable|disable|skip")
+_AUTH_WORD = re.compile("o?auth|authentication")
+_MODE_VALUE = re.compile(
+    "(?i)none|no|yes|off|on|auto|disabled|enabled|optional|required|anonymous"
+    "|oauth2?|oidc|sso|basic|bearer|jwt|api[-_]?key|id|name"
+)
 _PLAIN_VALUE = re.compile(r"(?:(?:[A-Z]?[a-z]{1,14}+|[A-Z]{1,14}+|\d{1,10}+)(?:[-_.,:/ ]|\Z)){1,4}")
 _FIELD_NAME = re.compile(
     r"(?i:(?!.*(secret|token|key)))[a-z]{1,14}+(?:[_.][a-z]{1,14}+|[A-Z][a-z]{1,14}+){0,2}"
@@ -145,6 +151,8 @@ def _naming(name: str) -> _Naming:
         return _Naming.MAYBE
     if _SWITCH_WORD.fullmatch(words[0]) or _ORDINARY_LAST_WORD.fullmatch(last):
         return _Naming.ORDINARY
+    if words == ["key"] or _AUTH_WORD.fullmatch(last):
+        return _Naming.CREDENTIAL_OR_MODE
     if last in ("key", "keys"):
         if _BEFORE_AN_ORDINARY_KEY.fullmatch(before):
             return _Naming.ORDINARY
@@ -183,6 +191,8 @@ def _is_credential(value: str, naming: _Naming) -> bool:
         return False
     if _FILE_PATH.fullmatch(value) and re.search(r".[/\\.]", value) and not _looks_generated(value, 12):
         return False  # GOOGLE_APPLICATION_CREDENTIALS names a file.
+    if naming is _Naming.CREDENTIAL_OR_MODE:
+        return not _MODE_VALUE.fullmatch(value)
     if naming is _Naming.KEY:
         return not _FIELD_NAME.fullmatch(value)
     return naming is _Naming.CREDENTIAL or not _PLAIN_VALUE.fullmatch(value)
