@@ -323,7 +323,7 @@ def test_sharing_limits_and_sessions(page, console, namespace, new_namespace, sa
     limits = {"perCaller": {"callsPerSecond": 0.01}}
     open_service("owned", sample.spec | {"session": "PerCaller", "limits": limits})
     expect(page.locator(".heading")).to_contain_text("Per caller")
-    expect(page.get_by_text("0.01 calls a second")).to_be_visible()
+    expect(page.get_by_text("0.01 calls a second", exact=True)).to_be_visible()
     follow(page, "Tools 5")
     expect(call(page, {"a integer, required": 1, "b integer, required": 1})).to_contain_text("Success")
     expect(call(page)).to_contain_text(re.compile(r"Try again in \d+ s"))

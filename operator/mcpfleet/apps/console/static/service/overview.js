@@ -106,7 +106,7 @@ function access(service) {
   const borrowers = fleet.get().rows.filter((row) => row.owner && pathOf(row.owner) === pathOf(service));
   return {
     Connection: service.owner ? "As its owner sets" : service.className ? "As its class sets" : SESSIONS[session],
-    "Callers connected": service.perCaller && limits.sessions && `At most ${limits.sessions} per replica`,
+    "Callers connected": service.perCaller && limits.sessions && `At most ${limits.sessions}`,
     "Borrowed by": lines(borrowers.map(link)),
     "Service limit": quota(limits, unset),
     "Caller limit": quota(limits.perCaller ?? {}, unset),
@@ -124,5 +124,5 @@ function quota({ callsPerSecond, callsInFlight }, unset) {
     callsPerSecond && `${counted(callsPerSecond, "call")} a second`,
     callsInFlight && `${callsInFlight} at once`,
   ];
-  return set.some(Boolean) ? `${set.filter(Boolean).join(", ")}, per replica` : unset;
+  return set.some(Boolean) ? set.filter(Boolean).join(", ") : unset;
 }
