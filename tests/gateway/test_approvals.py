@@ -54,6 +54,7 @@ async def test_an_approved_call_runs_once_on_whichever_replica(team, operator, s
     assert team.rest("bob").json()["data"] == []
     assert [team.rest(who, f"/{name}/approve", "POST").status_code for who in ("ann", "bob")] == [403, 403]
     eventually(lambda: "ApprovalRequested" in namespace.kubectl("get", "events").stdout)
+    assert f"`mcpfleet approvals {name} -n {namespace}`" in namespace.kubectl("get", "events").stdout
 
     shown = team.command("sam", "approve", name).stdout
     assert json.dumps(arguments) in shown and f"{namespace}:ann" in shown and "Approved" in shown

@@ -72,7 +72,8 @@ class KubernetesApprovals:
             return None
         APPROVALS.labels(service.namespace, "requested").inc()
         what = spec.tool if spec.method != "resources/read" else "a resource"  # A URI may hold arguments.
-        message = f"{spec.caller} asks to use {what}. To see the call, run `mcpfleet approvals {name}`."
+        command = f"mcpfleet approvals {name} -n {service.namespace}"
+        message = f"{spec.caller} asks to use {what}. To see the call, run `{command}`."
         self._events.post(service.key, service.uid, False, "ApprovalRequested", message)
         return _parsed(made)
 
