@@ -128,6 +128,22 @@ async def test_by_default_the_audience_is_the_gateway_or_an_endpoint(start_gatew
     assert {end: await status(gateway, issuer.token(aud=gateway.url + end)) for end in endings} == endings
 
 
+async def test_a_token_for_an_endpoint_is_good_only_there(start_gateway, issuer, web):
+    gateway = await start_gateway(issuer.url)
+    support, research = "/agents/support/mcp", "/agents/research/mcp"
+    paths = [support, support + "/", research, "/agents/support/services/git/mcp", "/agents/support/tools"]
+
+    async def accepted_at(*audiences):
+        headers = {"Authorization": f"Bearer {issuer.token(aud=[gateway.url + it for it in audiences])}"}
+        replies = {path: await web.get(gateway.url + path, headers=headers) for path in paths}
+        assert {reply.status_code for reply in replies.values()} <= {401, 403}  # RBAC gives the 403.
+        return [path for path, reply in replies.items() if reply.status_code == 403]
+
+    assert await accepted_at(support) == await accepted_at(support + "/", "/other") == paths[:2]
+    assert await accepted_at(support, research) == paths[:3]
+    assert await accepted_at("") == await accepted_at(support, "/") == paths
+
+
 @pytest.mark.parametrize("prefix", ["", "sys", "system"])
 def test_no_claim_makes_a_system_user_or_group(prefix):
     mapping = ClaimMapping(prefix=prefix)

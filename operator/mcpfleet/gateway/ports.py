@@ -22,6 +22,8 @@ class Caller:
     """The uid of the Pod that the token is bound to, if any."""
     namespace: str = ""
     """The only namespace in which the token is good, if it has one."""
+    endpoints: tuple[str, ...] = ()
+    """The only paths at which the token is good, if its audience names endpoints. None ends in a slash."""
 
 
 OPERATOR_UID = "mcpfleet-operator"

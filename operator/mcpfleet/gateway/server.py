@@ -89,6 +89,8 @@ class Gateway(GatewayCore):
         await self._handover.fetch()
 
     def route(self, request: Request, caller: Caller) -> Awaitable[Response]:
+        if caller.endpoints:
+            _check_audience(request, caller)
         if match := MCP_PATH.fullmatch(request.path):
             return self.serve(request, caller, *match.groups())
         return self._serve_rest(request, caller)
@@ -118,7 +120,9 @@ class Gateway(GatewayCore):
 
     async def _identify(self, request: Request) -> Caller | Response | None:
         if "Authorization" in request.headers:
-            return await self._access.authenticate(bearer_token(request))
+            caller = await self._access.authenticate(bearer_token(request))
+            _check_audience(request, caller)
+            return caller
         return await self._browser.identify(request) if self._browser else None
 
     async def _serve_rest(self, request: Request, caller: Caller) -> Response:
@@ -140,3 +144,9 @@ class Gateway(GatewayCore):
             return await writer.finish([response.body], response.status, response.headers)
         except OverBudget as failure:
             raise Refused(429, failure.message, 1) from None
+
+
+def _check_audience(request: Request, caller: Caller) -> None:
+    """The status is 401, so that the client asks its issuer for a token for this endpoint."""
+    if caller.endpoints and request.path.removesuffix("/") not in caller.endpoints:
+        raise Refused(401, f"The token is not accepted: its audience is the endpoint {caller.endpoints[0]}.")

@@ -3,6 +3,7 @@
 import asyncio
 from base64 import urlsafe_b64decode
 from collections.abc import Callable
+from dataclasses import replace
 
 import msgspec
 
@@ -42,13 +43,14 @@ class JwtAuthenticator(RememberedTokens):
         self,
         issuer: CompanyIssuer,
         mapping: ClaimMapping,
-        is_our_audience: Callable[[str], bool],
+        path_of: Callable[[str], str | None],
         policy: ReviewPolicy,
     ) -> None:
+        """`path_of` gives an audience's endpoint: "" for the whole gateway, and None if it is not ours."""
         super().__init__(policy)
         self._issuer = issuer
         self._mapping = mapping
-        self._is_our_audience = is_our_audience
+        self._path_of = path_of
         self._verifying = asyncio.Lock()
 
     def recognizes(self, token: str) -> bool:
@@ -70,10 +72,11 @@ class JwtAuthenticator(RememberedTokens):
                 return caller
             claims = self._issuer.verify(token, keys)
         audiences = strings(claims["aud"])
-        if not any(map(self._is_our_audience, audiences)):
+        paths = tuple(path for path in map(self._path_of, audiences) if path is not None)
+        if not paths:
             raise invalid_token(f"its audience {', '.join(audiences)[:200]!r} is not this gateway's.")
         if "cnf" in claims:
             raise invalid_token("it is bound to a key, and the gateway takes bearer tokens only.")
-        caller = self._mapping.caller(claims)
+        caller = replace(self._mapping.caller(claims), endpoints=() if "" in paths else paths)
         self._holders.put(token, caller, min(self._policy.ttl, self._seconds_left(claims["exp"])))
         return caller

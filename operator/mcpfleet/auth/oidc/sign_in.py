@@ -50,7 +50,7 @@ class CompanySignIn:
         """`addresses` are those that a client's metadata document may have."""
         url, mapping = options.gateway_url, options.mapping
         issuer = CompanyIssuer(options.issuer, options.scopes, options.ca, policy.clock)
-        jwts = JwtAuthenticator(issuer, mapping, partial(_is_audience, options), policy)
+        jwts = JwtAuthenticator(issuer, mapping, partial(_path_of, options), policy)
         self.authenticators: list[Authenticator] = [jwts]
         self.browser: BrowserFlow | None = None
         self.store: SignInStore | None = None
@@ -77,8 +77,10 @@ class CompanySignIn:
         self.resource = ProtectedResource(url, issuer, server)
 
 
-def _is_audience(options: OidcOptions, audience: str) -> bool:
-    """Clients ask for a token for an endpoint's URL, so the gateway's URL stands for all of those."""
+def _path_of(options: OidcOptions, audience: str) -> str | None:
+    """MCP clients ask for a token for one endpoint's URL, and our own clients for the gateway's."""
     if options.audience and options.audience.rstrip("/") != options.gateway_url:
-        return audience == options.audience
-    return is_resource_of(options.gateway_url, audience)
+        return "" if audience == options.audience else None
+    if not is_resource_of(options.gateway_url, audience):
+        return None
+    return audience.removeprefix(options.gateway_url).removesuffix("/")
