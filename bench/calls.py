@@ -17,6 +17,7 @@ from bench.load import drive, echo, listing
 from bench.measure import RESULTS, Report, pin, sampled_rss
 from bench.upstream import LEGACY, MODERN, STDIO, start_upstream
 from tests.support.cluster import Cluster
+from tests.support.released import COMMIT, released_python
 
 CALLERS = 32
 OURS, FASTMCP, MCP_PROXY, NGINX = "mcpfleet", "fastmcp proxy", "mcp-proxy (npm)", "nginx"
@@ -36,7 +37,26 @@ class Rows:
     only_ours: bool
 
     def small(self):
-        self._cpu(SMALL_CALL, self._start({"s": self._spec()}, FASTMCP, NGINX), echo(), CALLERS, FASTMCP, 8)
+        self._cpu(SMALL_CALL, self._start({"s": self._spec()}, FASTMCP, NGINX), echo(), CALLERS, FASTMCP, 20)
+
+    def released(self):
+        work, specs = "Small call, beside the last release", {"s": self._spec()}
+        old = self.gateways.mcpfleet(specs, program=[released_python(), "-P", "-m", "mcpfleet"])
+        cases = {OURS: (self.gateways.mcpfleet(specs), MODERN), COMMIT: (old, MODERN)}
+        costs = _medians(self._alternate(cases, echo(), CALLERS), attrgetter("cpu_us"))
+        for case, cost in costs.items():
+            self.report.add(work, f"{case} CPU", cost, "µs")
+        self.report.add(work, f"ours over {COMMIT}", costs[OURS] / costs[COMMIT], "x", at_most=0.8)
+
+    def features(self):
+        additions = {
+            "plain": {},
+            "masking": {"headers": {"Authorization": f"Bearer ghp_{'a1B2' * 9}"}},
+            "condition": {"access": [{"when": 'arguments.text != "forbidden"'}]},
+        }
+        ours = self.gateways.mcpfleet({name: self._spec() | more for name, more in additions.items()})
+        cases = {name: (ours.calling(f"{name}_echo"), MODERN) for name in additions}
+        self._over_plain(cases, 1.2)
 
     def variants(self):
         queries = {"json": "", "sse": "reply=sse", "old": "era=legacy", "old-sse": "era=legacy&reply=sse"}
@@ -48,12 +68,7 @@ class Rows:
             "legacy server": (ours.calling("old_echo"), MODERN),
             "both older, SSE replies": (ours.calling("old-sse_echo"), LEGACY),
         }
-        costs = _medians(self._alternate(cases, echo(), CALLERS), attrgetter("cpu_us"))
-        for case, cost in costs.items():
-            work = f"Small call, {case}"
-            self.report.add(work, f"{OURS} CPU", cost, "µs")
-            if case != "plain":
-                self.report.add(work, "over the plain call", cost / costs["plain"], "x", at_most=1.3)
+        self._over_plain(cases, 1.3)
 
     def stdio(self):
         targets = self._start({"s": {"command": STDIO[0], "args": STDIO[1:]}}, MCP_PROXY)
@@ -61,7 +76,7 @@ class Rows:
             targets
         ).values():  # Node's compiler needs some 6,000 calls to settle.
             drive(target, echo(), CALLERS, 3 * self.seconds, era)
-        self._cpu(STDIO_CALL, targets, echo(), CALLERS, MCP_PROXY, 2)
+        self._cpu(STDIO_CALL, targets, echo(), CALLERS, MCP_PROXY, 2.5)
 
     def latency(self):
         work = "Added latency, 1 caller"
@@ -83,7 +98,7 @@ class Rows:
                     drive(target, load, 1, self.seconds)
                 growth = (max(samples) - samples[0]) / megabytes
                 self.report.add(work, f"{name} peak memory over idle", growth, "x the result")
-            self._cpu(work, targets, load, 1, FASTMCP, 3)
+            self._cpu(work, targets, load, 1, FASTMCP, 4)
 
     def listing(self):
         targets = self._start({f"s{number}": self._spec("tools=40", number) for number in range(50)}, FASTMCP)
@@ -101,6 +116,14 @@ class Rows:
             self.report.add(work, f"{count}: CPU", costs[count], "µs")
         # With under three cores, the second replica shares one with the callers and the server.
         self.report.add(work, f"calls per second, 2 over 1, on {len(CORES)} cores", rates[2] / rates[1], "x")
+
+    def _over_plain(self, cases, at_most):
+        costs = _medians(self._alternate(cases, echo(), CALLERS), attrgetter("cpu_us"))
+        for case, cost in costs.items():
+            work = f"Small call, {case}"
+            self.report.add(work, f"{OURS} CPU", cost, "µs")
+            if case != "plain":
+                self.report.add(work, "over the plain call", cost / costs["plain"], "x", at_most=at_most)
 
     def _spec(self, query="", number=0):
         return {"url": f"{self.gateways.upstream.url}/{number}?{query}".removesuffix("?")}

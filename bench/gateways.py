@@ -11,7 +11,7 @@ from bench.load import Target
 from bench.measure import pin
 from bench.upstream import STDIO
 from mcpfleet.apps.dev.child import free_port
-from tests.support.operators import Operator
+from tests.support.operators import MCPFLEET, Operator
 from tests.support.servers import HttpServer
 from tests.support.tools import ROOT, nginx, node, npm_packages
 from tests.support.waiting import eventually
@@ -60,14 +60,16 @@ class Gateways:
     def direct(self):
         return Target([self.upstream.url], [self.upstream.pid])
 
-    def mcpfleet(self, specs, replicas=1):
+    def mcpfleet(self, specs, replicas=1, program=MCPFLEET):
         """`mcpfleet run` with its defaults: authentication, metrics and audit are on."""
         namespace = self._stack.enter_context(_namespace(self.cluster))
         for name, spec in specs.items():
             namespace.apply(name, spec)
         kubeconfig = namespace.kubeconfig()
         operators = [
-            self._start(Operator(kubeconfig, self.folder, "--namespace", namespace.name), replica)
+            self._start(
+                Operator(kubeconfig, self.folder, "--namespace", namespace.name, program=program), replica
+            )
             for replica in range(replicas)
         ]
         for name in specs:
