@@ -44,6 +44,8 @@ class Exchange:
     """Where the request was last sent."""
     on_input_request: Callable[[InputRequest], None] | None = None
     """Tells the caller. Without it, the caller cannot be asked."""
+    filter: Filter
+    """Set as the request is sent."""
     _asked = 0
 
     def __init__(
@@ -63,7 +65,6 @@ class Exchange:
         self._level = level
         self._links = links
         self._deadline = Deadline(call.deadline, timers)
-        self.filter = Filter(call.service)
         given = context.params
         self._params: Params = {key: given[key] for key in PARAMS[context.method] if key in given}
         self._params["_meta"] = self._meta_for_the_server(trace)
