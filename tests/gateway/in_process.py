@@ -33,9 +33,9 @@ class Claims:
     async def peers(self):
         return [each for each in self.live if each != self.own]
 
-    async def claim(self, name, service=None):
+    async def claim(self, name, holder=None):
         fresh = name not in self.held
-        return self.held.setdefault(name, service or self.own), fresh
+        return self.held.setdefault(name, holder or self.own), fresh
 
     async def holder(self, name):
         return self.held.get(name)

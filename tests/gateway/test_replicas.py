@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 
+import aiohttp
 import psutil
 import pytest
 
@@ -106,6 +107,39 @@ async def test_a_quota_holds_for_all_replicas_together(serve, operator, second, 
 
     await caller.call("slow_echo")
     assert (await caller.failure("slow_echo", operator))["reason"] == "RateLimited"
+
+
+async def test_a_quota_holds_while_the_counting_replica_stops(
+    serve, operator, second, desks, namespace, connect
+):
+    url = f"{desks.url}/{namespace}/desk"
+    serve(url=url, limits={"callsInFlight": 1})
+    serve("twin", url=url)
+    caller, other = await connect(at=second), await connect()
+
+    async def all_known():
+        return {"desk_hold", "twin_hold"} <= set(await caller.tools())
+
+    async def stopped_listening():
+        try:
+            (await caller.http.get(second.url)).release()
+        except aiohttp.ClientConnectorError:
+            return True
+
+    await eventually_async(all_known)
+    holding = asyncio.create_task(caller.call("desk_hold", tag="drained"))
+    await started(other, "twin", "hold drained")
+    stopping = asyncio.create_task(asyncio.to_thread(second.stop))
+    try:
+        await eventually_async(stopped_listening)
+        for _ in range(3):
+            assert (await other.failure("desk_echo"))["reason"] == "TooManyCalls"
+    finally:
+        await other.call("twin_release", tag="drained")
+        await holding
+        await stopping
+        second.start()
+    await other.call("desk_echo")
 
 
 async def test_a_stopping_replica_finishes_its_calls_and_its_successor_serves_its_sessions(

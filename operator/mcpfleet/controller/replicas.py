@@ -77,15 +77,15 @@ class LeaseReplicas:
     async def peers(self) -> Sequence[str]:
         return [holder for holder, at in self._seen.values() if holder != self.own and not self._lapsed(at)]
 
-    async def claim(self, name: str, service: str | None = None) -> tuple[str, bool]:
-        lease = self.installation.lease("claim", name, service or self.own, ORPHAN_SECONDS)
+    async def claim(self, name: str, holder: str | None = None) -> tuple[str, bool]:
+        lease = self.installation.lease("claim", name, holder or self.own, ORPHAN_SECONDS)
         try:
             while True:
                 if held := await self._find_claim(name):
                     return holder_of(held), False
                 with ignoring(409):  # Another replica was quicker.
                     await self._kube.promptly(self._kube.create(LEASE, self.installation.namespace, lease))
-                    return service or self.own, True
+                    return holder or self.own, True
         except KubeError as error:
             log.warning("Cannot claim a session: %s", error)
             raise Refused(503, "A new session needs the Kubernetes API server. Retry shortly.", 2) from error

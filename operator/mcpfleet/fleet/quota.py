@@ -1,5 +1,6 @@
 """A service's limits on calls."""
 
+from collections import Counter
 from collections.abc import Callable
 from time import monotonic
 
@@ -22,7 +23,9 @@ class Quota:
     def __init__(self, limits: Limits, clock: Callable[[], float] = monotonic) -> None:
         self.in_flight = 0
         self._clock = clock
-        self._by_caller: dict[str, int] = {}
+        self.by_caller: dict[str, int] = {}
+        self.elsewhere: Counter[str] | None = None
+        """By caller: the calls that are still in flight on draining replicas."""
         self._delayed: LRUCache[tuple[str, str], float] | None = None
         """When the server takes a caller's next use of a name, if it has said so."""
         self.configure(limits)
@@ -39,12 +42,14 @@ class Quota:
 
     def enter(self, caller: str, name: str, owners: "Quota | None" = None) -> None:
         """Raises `Throttled`, or counts the call until `leave`. A borrower's also counts for its owner."""
-        own = self._by_caller.get(caller, 0)
+        own, total = self.by_caller.get(caller, 0), self.in_flight
+        if self.elsewhere:
+            own, total = own + self.elsewhere[caller], total + self.elsewhere.total()
         if own >= self._most_per_caller:
             message = f"You already have {own} calls in flight, the limit per caller."
             raise Throttled("TooManyCalls", message, 1)
-        if self.in_flight >= self._most:
-            raise Throttled("TooManyCalls", f"It already has {self.in_flight} calls in flight, its limit.", 1)
+        if total >= self._most:
+            raise Throttled("TooManyCalls", f"It already has {total} calls in flight, its limit.", 1)
         if self._delayed is not None and (wait := self._delayed.get((caller, name), 0) - self._clock()) > 0:
             raise Throttled(
                 "RateLimited", "The server has asked you to wait before you use this again.", wait
@@ -54,14 +59,14 @@ class Quota:
         if owners:
             owners.enter(caller, name)
         self.in_flight += 1
-        self._by_caller[caller] = own + 1
+        self.by_caller[caller] = self.by_caller.get(caller, 0) + 1
 
     def leave(self, caller: str, owners: "Quota | None" = None) -> None:
         if owners:
             owners.leave(caller)
         self.in_flight -= 1
-        if own := self._by_caller.pop(caller) - 1:
-            self._by_caller[caller] = own
+        if own := self.by_caller.pop(caller) - 1:
+            self.by_caller[caller] = own
 
     def delay(self, caller: str, name: str, seconds: float) -> None:
         """Remembers a server's Retry-After. It concerns only the caller and the tool that got it."""

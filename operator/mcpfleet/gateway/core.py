@@ -141,12 +141,15 @@ class GatewayCore(ABC):
         self.streams.close()
         while len(self.suspended) and monotonic() < end - grace / 2:  # Their answers must still get in.
             await asyncio.sleep(0.05)
-        await self._server.close(end - monotonic())
+        await self._finish_requests(end - monotonic())
         self.suspended.close()
         await self._tasks.close()
         await self._task_notifications.close()
         await self._peers.forwarder.close()
         await asyncio.gather(self._evaluator.close(), self._searcher.close())
+
+    async def _finish_requests(self, grace: float) -> None:
+        await self._server.close(grace)
 
     @abstractmethod
     def route(self, request: Request, caller: Caller) -> Awaitable[Response]:

@@ -99,10 +99,10 @@ class Replicas(Protocol):
     async def peers(self) -> Sequence[str]:
         """The other live replicas."""
 
-    async def claim(self, name: str, service: str | None = None) -> tuple[str, bool]:
+    async def claim(self, name: str, holder: str | None = None) -> tuple[str, bool]:
         """The holder of the DNS label `name`, and whether this call took it. A claim outlives restarts.
 
-        It is made for this replica, or for a `service`, given as `namespace/name`.
+        It is made for this replica, or for `holder`: another replica, or a service as `namespace/name`.
         """
 
     async def holder(self, name: str) -> str | None:

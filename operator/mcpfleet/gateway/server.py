@@ -3,6 +3,7 @@
 import re
 import ssl
 from collections.abc import Awaitable, Sequence
+from contextlib import nullcontext
 
 from mcpfleet.api import names
 from mcpfleet.fleet.registry import Fleet
@@ -10,7 +11,7 @@ from mcpfleet.gateway.core import MCP_PATH, GatewayCore, bearer_token
 from mcpfleet.gateway.http.bodies import REQUEST_BYTES, RequestCharge
 from mcpfleet.gateway.http.cors import Cors
 from mcpfleet.gateway.http.response_writer import ResponseWriter
-from mcpfleet.gateway.peers import forwarding, handover
+from mcpfleet.gateway.peers import drain_reports, forwarding, handover
 from mcpfleet.gateway.peers.http_forwarder import HttpForwarder
 from mcpfleet.gateway.ports import (
     Access,
@@ -64,6 +65,7 @@ class Gateway(GatewayCore):
         self._browser = browser
         self._cors = Cors(origins)
         self._handover = handover.SessionHandover(replicas, seal, self._session_states)
+        self._drain_reports = drain_reports.DrainReports(fleet, replicas, seal, self._peers.quotas)
         links, approving = self._login_links, self._approvals
         self._login_pages = login_pages.LoginPages(fleet, links, self._identify)
         self._activity = activity.ActivityViews(fleet, access, replicas, self._recorder)
@@ -88,6 +90,10 @@ class Gateway(GatewayCore):
         """Takes over what the other replicas know of legacy sessions."""
         await self._handover.fetch()
 
+    async def _finish_requests(self, grace: float) -> None:
+        async with self._drain_reports.sending() if grace > 0 else nullcontext():
+            await super()._finish_requests(grace)
+
     def route(self, request: Request, caller: Caller) -> Awaitable[Response]:
         if caller.endpoints:
             _check_audience(request, caller)
@@ -107,6 +113,8 @@ class Gateway(GatewayCore):
             return self._handover.answer(request)
         if request.path == activity.PEER_PATH:
             return self._activity.answer_peer(request)
+        if request.path == drain_reports.PATH:
+            return self._drain_reports.receive(request)
         if request.path == "/" and request.method == "GET":
             return routes.sign_of_life()
         if request.path.startswith(login_pages.PREFIX):

@@ -49,7 +49,7 @@ class Alone:
     async def peers(self) -> Sequence[str]:
         return ()
 
-    async def claim(self, name: str, service: str | None = None) -> tuple[str, bool]:
+    async def claim(self, name: str, holder: str | None = None) -> tuple[str, bool]:
         return self.own, True
 
     async def holder(self, name: str) -> str | None:

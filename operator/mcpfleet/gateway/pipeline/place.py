@@ -7,10 +7,11 @@ from mcpfleet.api.spec import SessionMode
 from mcpfleet.fleet import quota
 from mcpfleet.fleet.backends.session_pool import StateLost
 from mcpfleet.fleet.service import Service
-from mcpfleet.gateway.peers.forwarding import PeerGone, ReplicaBackend, Unreached
+from mcpfleet.gateway.peers.forwarding import HEADER, PeerGone, ReplicaBackend, Unreached
 from mcpfleet.gateway.peers.peers import Peers
 from mcpfleet.gateway.pipeline.call import Call, Forward, Refusal, Stage
 from mcpfleet.gateway.pipeline.deadline import Overdue
+from mcpfleet.net.http_request import Response
 from mcpfleet.runtime.failure import Failure
 
 
@@ -36,9 +37,13 @@ class PlaceByQuota(Stage):
         return quota.is_set(service.desired.spec.limits) or quota.is_set(service.settings.limits)
 
     async def enter(self, call: Call) -> Forward | Refusal | None:
+        peers, counted = self._peers, call.service.owner or call.service
+        await peers.quotas.holder(counted)  # Also for a forwarded call: the role may have been passed to us.
+        if await peers.quotas.give_up(counted) and call.context.hops:
+            del call.context.writer.headers[HEADER]  # With no receipt, the sender places the call anew.
+            return Forward(Response(status=410))
         if call.context.hops:
             return None  # The replica that forwarded it has placed it.
-        peers, counted = self._peers, call.service.owner or call.service
         for _ in range(3):
             holder = await peers.quotas.holder(counted)
             if holder == peers.own:
