@@ -68,7 +68,8 @@ async def test_the_limit_holds_when_the_successor_drains_in_its_turn(start, serv
     await until(gate.reached.is_set)
     draining = asyncio.create_task(replicas[1].gateway.close(60))
     await asyncio.sleep(0)
-    assert (await third.failure("svc_echo"))["reason"] == "TooManyCalls"
+    for _ in range(3):  # The first may still reach the draining replica, on an idle connection.
+        assert (await third.failure("svc_echo"))["reason"] == "TooManyCalls"
     gate.opened.set()
     assert await held
     await draining
