@@ -904,8 +904,8 @@ spec:
                         maxProperties: 1000
                         type: object
                       sessions:
-                        description: 'Connections that each replica holds for callers: their own, or one for each
-                          set of capabilities. Default: 16.'
+                        description: 'Connections held for callers: their own, or one for each set of capabilities.
+                          Default: 16.'
                         maximum: 1000
                         minimum: 1
                         type: integer

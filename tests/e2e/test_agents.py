@@ -74,7 +74,7 @@ def console_of(env):
 
 
 def test_the_console_works_through_the_service_proxy_for_those_who_may_use_it(research):
-    call = {"tool": "echo", "arguments": '{"text": "through the proxy"}'}
+    call = {"name": "echo", "arguments": '{"text": "through the proxy"}'}
     with console_of(research.person()) as console:
         assert "through the proxy" in console.post("/agents/research/services/web/call", json=call).text
     with console_of(research.person("outsider")) as console:

@@ -68,7 +68,7 @@ class Limits(CallerLimits):
     tool_timeouts: dict[str, Duration] = Field({}, max_length=1000)
     """Timeouts of single tools, by the server's own name, in place of timeouts.call."""
     sessions: int = Field(16, ge=1, le=1000)
-    """Connections that each replica holds for callers: their own, or one for each set of capabilities."""
+    """Connections held for callers: their own, or one for each set of capabilities."""
 
 
 class SessionMode(StrEnum):
