@@ -33,6 +33,7 @@ class _Protocol(ResponseHandler):
 
     heads_left = 1  # A proxy's answer to CONNECT.
     idle_since = math.inf
+    _ever_paused = False
 
     def __init__(
         self,
@@ -47,6 +48,15 @@ class _Protocol(ResponseHandler):
     def eof_received(self) -> None:
         self._closed_after(self.clock() - self.idle_since)
         super().eof_received()
+
+    def pause_reading(self) -> None:
+        self._ever_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        """aiohttp resumes twice for each response, paused or not, and runs its parser to do so."""
+        if self._ever_paused:
+            super().resume_reading(resume_parser)
 
     def feed_data(self, data: tuple[RawResponseMessage, aiohttp.StreamReader], size: int = 0) -> None:
         self.heads_left -= 1

@@ -7,8 +7,9 @@ not lead back to its service is qualified.
 
 import asyncio
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 
 import msgspec
@@ -20,6 +21,7 @@ from mcpfleet.fleet.service import Service
 from mcpfleet.gateway.context import RequestContext
 from mcpfleet.gateway.ports import Refused, Replicas
 from mcpfleet.protocol.messages import Fields, Params, encode, value
+from mcpfleet.runtime.budget import LARGE
 from mcpfleet.runtime.failure import Failure
 from mcpfleet.runtime.rate_limiter import KeyedRateLimiter
 from mcpfleet.runtime.single_flight import SingleFlight
@@ -30,14 +32,28 @@ _LOOK_UPS_PER_SECOND, _LOOK_UP_BURST = 5, 100
 _CLAIM_SECONDS = 2
 _LINKS_IN_ONE_TURN = 16
 _MEMBERS = ("content", "contents", "messages")
-_may_have_uri = re.compile(rb'"uri"').search
+_URI = b'"uri"'
+_CHUNK = 64 << 10
+"""A large result is searched in parts, since the search lists every match."""
+_may_have_uri = re.compile(_URI).search
 # Inside a string these quotes would be escaped, so this finds only members.
 _URI_MEMBER = re.compile(rb'"uri"(?<!\\"uri")\s*+:\s*+("(?:[^"\\]++|\\.)*+")')
 
 
 def may_have_links(result: Fields) -> bool:
     member = result.get("content") or result.get("contents") or result.get("messages")
-    return member is not None and _may_have_uri(member) is not None
+    if member is None or len(member) <= LARGE:
+        return member is not None and _may_have_uri(member) is not None
+    view, find = memoryview(member), _vector_search()
+    return any(find(view[at : at + _CHUNK + len(_URI)]) for at in range(0, len(view), _CHUNK))
+
+
+@cache
+def _vector_search() -> Callable[[memoryview], object]:
+    """`re` takes as long to search a large result as msgspec takes to parse it."""
+    from ahocorasick_rs import BytesAhoCorasick
+
+    return BytesAhoCorasick([_URI]).find_matches_as_indexes
 
 
 class Links:
