@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 from msgspec import Raw
@@ -163,8 +164,7 @@ class RequestContext:
         if type(version) is not str or type(capabilities) is not dict:
             keys = f"{messages.VERSION_KEY}, a string, and {messages.CAPABILITIES_KEY}, an object"
             raise invalid(f"params._meta needs {keys}.", 400)
-        headers = [tuple(given(name, ())) for name in _ROUTING_HEADERS]
-        _check_routing(version, self.method, self.name, *headers)
+        _check_routing(version, self.method, self.name, *map(tuple, map(given, _ROUTING_HEADERS, repeat(()))))
         if self.meta.get(messages.LOG_LEVEL_KEY, "debug") not in LOG_LEVELS:
             raise invalid(f"{messages.LOG_LEVEL_KEY} is one of {', '.join(LOG_LEVELS)}.", 400)
 

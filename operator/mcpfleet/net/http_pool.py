@@ -7,11 +7,12 @@ call's CPU. Here the request for a URL is built once, and only its headers and b
 import asyncio
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from time import monotonic
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.client_reqrep import ConnectionKey
 from aiohttp.connector import Connection
 from aiohttp.http import RawResponseMessage, StreamWriter
 from yarl import URL
@@ -65,6 +66,14 @@ class _Protocol(ResponseHandler):
         elif self.transport:
             self.force_close()
             self.transport.abort()
+
+
+class _Template(aiohttp.ClientRequest):
+    """It never changes, so its key in the pool is made once."""
+
+    @cached_property
+    def connection_key(self) -> ConnectionKey:
+        return super().connection_key
 
 
 class ClientResponse:
@@ -159,7 +168,7 @@ class Pool:
     def _template(self, url: URL, proxy: URL | None) -> tuple[aiohttp.ClientRequest, str]:
         if url.scheme not in ("http", "https"):
             raise aiohttp.NonHttpUrlClientError(url)
-        template = aiohttp.ClientRequest("GET", url, headers=_USER_AGENT, proxy=proxy, loop=self._loop)
+        template = _Template("GET", url, headers=_USER_AGENT, proxy=proxy, loop=self._loop)
         return template, str(url.with_user(None)) if proxy and url.scheme == "http" else url.raw_path_qs
 
 

@@ -61,6 +61,7 @@ class Exchange:
         self.listener = context = call.context
         """The request whose response gets the server's notifications. A retry takes the first one's place."""
         self.method, self.timeout = context.method, call.route.timeout
+        self.account = context.account
         self.input_requests: dict[str, InputRequest] = {}
         self._level = level
         self._links = links
@@ -156,10 +157,6 @@ class Exchange:
     def patience(self) -> float:
         # A bridge serves every caller, so no reply is left waiting in it.
         return 0 if self.connection and self.connection.bridged else _PATIENCE_SECONDS
-
-    @property
-    def account(self) -> str:
-        return self.call.context.account
 
     @property
     def capabilities(self) -> dict[str, Any]:
