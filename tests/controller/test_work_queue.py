@@ -19,6 +19,7 @@ from mcpfleet.kube.leader_election import LeaderElector
 from mcpfleet.kube.leases import Installation
 from mcpfleet.net.addresses import AddressPolicy
 from mcpfleet.runtime.work_queue import WorkQueue
+from mcpfleet.upstream.http_dialer import HttpDialer
 from tests.controller.fixtures import running
 from tests.support.waiting import eventually_async
 
@@ -85,7 +86,7 @@ async def test_a_failed_apply_is_shown_and_tried_again(kube, namespace, witness,
                 raise OSError("s3cret")
 
     policy, queue = AddressPolicy(local=True), WorkQueue("reconcile", longest_backoff=0.01)
-    fleet, keyring = FailingTwice(policy), Keyring(policy, LoginSecrets(kube), lambda: False)
+    fleet, keyring = FailingTwice(HttpDialer(policy)), Keyring(policy, LoginSecrets(kube), lambda: False)
     election = LeaderElector(kube, installation := Installation(namespace.name, "test"), "own@url")
     replicas = LeaseReplicas(kube, installation, "own@url", b"k" * 32, lambda: False)
     scaler = Scaler(kube, fleet, replicas, lambda: False, queue, Events(kube))

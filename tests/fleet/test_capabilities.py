@@ -145,6 +145,12 @@ async def test_an_update_that_is_sent_in_every_session_is_passed_on_once(rig, se
     await until(lambda: {"end://0", "end://1"} <= set(heard))
     assert heard.count("a://1") == 2
 
+    # Two calls change one resource, and the server tells only the session of each.
+    for number, queue in enumerate(server.streams.values(), 1):
+        await call(service, can={})
+        queue.put_nowait({"method": "notifications/resources/updated", "params": {"uri": "a://2"}})
+        await until(lambda: heard.count("a://2") == number)  # noqa: B023
+
 
 async def test_the_spec_says_what_a_shared_process_or_session_is_told(rig, server):
     process = await rig.healthy(odd_stdio(), "process")

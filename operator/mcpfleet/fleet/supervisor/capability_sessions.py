@@ -102,6 +102,8 @@ class CapabilitySessions:
 
     async def get(self, main: Connection, given: Mapping[str, Any], account: str) -> Connection:
         """The session for a caller with these capabilities, which may be `main`. Raises `Failure`."""
+        if self._copies:  # What this call brings about is a new event, even in the same words.
+            self._copies.clear()
         if self.server_holds_one or self._owner.desired.spec.client_capabilities is not None:
             return main
         if not main.has_session:
