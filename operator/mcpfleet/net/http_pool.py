@@ -34,7 +34,7 @@ class _Protocol(ResponseHandler):
 
     heads_left = 1  # A proxy's answer to CONNECT.
     idle_since = math.inf
-    _ever_paused = False
+    _ever_paused = _has_parser = False
 
     def __init__(
         self,
@@ -49,6 +49,13 @@ class _Protocol(ResponseHandler):
     def eof_received(self) -> None:
         self._closed_after(self.clock() - self.idle_since)
         super().eof_received()
+
+    def expect_response(self) -> None:
+        """A parser serves one response after another, unless a pause may have left something in it."""
+        self.heads_left = _MAX_HEADS
+        if self._ever_paused or not self._has_parser:
+            self._has_parser = True
+            self.set_response_params(read_until_eof=True, max_field_size=_MAX_FIELD_BYTES)
 
     def pause_reading(self) -> None:
         self._ever_paused = True
@@ -141,8 +148,7 @@ class Pool:
             if self._cookies is not None and (cookies := self._cookies.filter_cookies(url)):
                 pairs = (f"{name}={cookie.coded_value}" for name, cookie in cookies.items())
                 sent["Cookie"] = "; ".join([*sent.getall("Cookie", ()), *pairs])
-            protocol.heads_left = _MAX_HEADS
-            protocol.set_response_params(read_until_eof=True, max_field_size=_MAX_FIELD_BYTES)
+            protocol.expect_response()
             writer = StreamWriter(protocol, self._loop)
             await writer.write_headers(f"{method} {target} HTTP/1.1", sent)
             await writer.write(body or b"", drain=False)
