@@ -98,6 +98,8 @@ async def read_body(
     response: ClientResponse, limit: int, budget: Budget | None = None, patience: float | None = None
 ) -> bytes:
     content = response.content
+    if content.is_eof() and content.total_bytes <= min(limit, SMALL) and not content.exception():
+        return content.read_nowait()  # The usual reply, which came with its head.
     chunks: list[bytes] = []
     size = 0
     try:
