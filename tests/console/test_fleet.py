@@ -40,7 +40,8 @@ def test_rows_follow_the_cluster_with_no_request_per_service(page, console, name
     expect(page.get_by_role("button", name="Next")).to_be_focused()
     namespace.delete("maps")
     expect(names(page)).to_have_text(["idle-100"])
-    assert asked == []
+    # The bar's count of approvals is one request on a timer, however many services there are.
+    assert [url for url in asked if not url.endswith("/api/approvals")] == []
 
 
 def test_search_and_filters_live_in_the_url(page, console, namespace, new_namespace, sample):
